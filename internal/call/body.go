@@ -1,0 +1,150 @@
+package call
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"reflect"
+	"sync/atomic"
+)
+
+// A Releaser gives back what a response holds. It is called once, with the
+// error that cut the body short, or nil.
+type Releaser interface{ Release(readErr error) }
+
+// A Hold ties a Releaser to a response body. The Releaser embeds it, so that the
+// two, and the body wrapper if this is the first, take one allocation.
+type Hold struct {
+	owner    Releaser
+	inner    *Hold       // attached earlier to the same body
+	stop     func() bool // forgets the context
+	released atomic.Bool
+	eager    bool // also released when the call ends
+	body     body
+}
+
+// UntilBodyEnds releases owner at the first of EOF, a read error, a panic and
+// Close; at once if there is nothing to read.
+func (h *Hold) UntilBodyEnds(resp *http.Response, owner Releaser) {
+	h.owner = owner
+	h.attach(resp)
+}
+
+// UntilCallEnds is UntilBodyEnds, and also releases owner when ctx ends or a
+// timeout passes, so that a caller who abandons the body leaks nothing.
+func (h *Hold) UntilCallEnds(ctx context.Context, resp *http.Response, owner Releaser) {
+	h.owner, h.eager = owner, true
+	if h.attach(resp) && ctx.Done() != nil {
+		h.stop = context.AfterFunc(ctx, h.abandon)
+	}
+}
+
+func (h *Hold) attach(resp *http.Response) (held bool) {
+	b, shared := resp.Body.(*body)
+	if !shared {
+		if !Streams(resp) {
+			h.release(nil)
+			return false
+		}
+		b = &h.body
+		b.src, resp.Body = resp.Body, b
+	}
+	h.inner = b.holds.Load()
+	b.holds.Store(h)
+	if h.eager && b.watch != nil && b.watch.expired.Load() {
+		h.abandon()
+	}
+	return true
+}
+
+func (h *Hold) abandon() { h.release(nil) }
+
+func (h *Hold) release(err error) {
+	if h.released.CompareAndSwap(false, true) {
+		h.owner.Release(err)
+	}
+}
+
+// end releases the holds innermost first, the order in which they were attached.
+func (h *Hold) end(err error) {
+	if h == nil {
+		return
+	}
+	defer h.release(err) // even if a user's hook panics in an inner one
+	if h.stop != nil {
+		h.stop()
+	}
+	h.inner.end(err)
+}
+
+// A Detached body is already in memory, and so holds nothing.
+type Detached interface{ Detached() }
+
+// Streams reports whether resp has a body still to come over its connection.
+// The connection of a 101 belongs to the caller and does not count.
+func Streams(resp *http.Response) bool {
+	if _, detached := resp.Body.(Detached); detached || resp.Body == http.NoBody {
+		return false
+	}
+	switch {
+	case resp.StatusCode == http.StatusSwitchingProtocols:
+		return false
+	case resp.StatusCode == http.StatusNoContent, resp.StatusCode == http.StatusNotModified,
+		resp.Request != nil && resp.Request.Method == http.MethodHead:
+		_ = resp.Body.Close()
+		resp.Body = http.NoBody
+		return false
+	}
+	// Before Go 1.27 an HTTP/2 stream that ends with its headers has an empty
+	// struct of its own for a body. A length of 0 does not tell: trailers may follow.
+	return resp.ProtoMajor != 2 || resp.ContentLength != 0 || reflect.TypeOf(resp.Body).Size() != 0
+}
+
+// A body is the one wrapper around a response body that all layers share.
+type body struct {
+	src    io.ReadCloser
+	watch  *watch // nil without a timeout
+	holds  atomic.Pointer[Hold]
+	closed atomic.Bool
+}
+
+func (b *body) Read(p []byte) (n int, err error) {
+	returned := false
+	defer func() {
+		if err != nil || !returned {
+			b.end(err)
+		}
+	}()
+	if b.watch != nil {
+		n, err = b.watch.read(p)
+	} else {
+		n, err = b.src.Read(p)
+	}
+	returned = true
+	return n, err
+}
+
+func (b *body) Close() error {
+	b.closed.Store(true)
+	defer b.end(nil)
+	return b.src.Close()
+}
+
+func (b *body) end(err error) {
+	if err == io.EOF || b.closed.Load() { // a Read that Close interrupted is no fault of the server's
+		err = nil
+	}
+	if b.watch != nil {
+		b.watch.finish()
+	}
+	b.holds.Load().end(err)
+}
+
+// abandon releases what must not wait for a caller who may never read again.
+func (b *body) abandon() {
+	for h := b.holds.Load(); h != nil; h = h.inner {
+		if h.eager {
+			h.abandon()
+		}
+	}
+}

@@ -1,0 +1,61 @@
+package call
+
+import (
+	"context"
+	"time"
+)
+
+// A Scope is the part of the record that travels in the request's context,
+// where foreign layers pass it on and the response shows it.
+type Scope struct {
+	Override Override
+	Observed bool // the context holds an observer
+
+	Retries int  // that came before this attempt
+	Hedges  int  // that came before this attempt, or are this attempt
+	Racer   int  // place in a race of hedges; 0 for the original
+	NoHold  bool // the caller has somewhere else to go: an open circuit must refuse at once
+
+	inHook bool
+}
+
+// Override mirrors keel.Override.
+type Override struct {
+	MaxAttempts          int
+	Total, Headers, Idle time.Duration
+}
+
+type scopeKey struct{}
+
+var emptyScope Scope
+
+// Attempt returns the number of this attempt, from 1.
+func (s *Scope) Attempt() int { return 1 + s.Retries + s.Hedges }
+
+// ScopeOf returns ctx's scope, which must not be changed.
+func ScopeOf(ctx context.Context) *Scope {
+	if scope, ok := ctx.Value(scopeKey{}).(*Scope); ok {
+		return scope
+	}
+	return &emptyScope
+}
+
+// Edit returns ctx with a changed copy of its scope.
+func Edit(ctx context.Context, change func(*Scope)) context.Context {
+	var scope Scope
+	if current := ScopeOf(ctx); !current.inHook {
+		scope = *current
+	}
+	change(&scope)
+	return context.WithValue(ctx, scopeKey{}, &scope)
+}
+
+// ForHook returns ctx as a user's hook gets it. The hook can read the attempt's
+// number, but a call that it makes inherits nothing from this one.
+func ForHook(ctx context.Context) context.Context {
+	current := ScopeOf(ctx)
+	if current == &emptyScope || current.inHook {
+		return ctx
+	}
+	return context.WithValue(ctx, scopeKey{}, &Scope{Retries: current.Retries, Hedges: current.Hedges, inHook: true})
+}

@@ -1,0 +1,6 @@
+package keel
+
+// State is a circuit's state.
+type State int
+
+func (State) String() string { return "" }
