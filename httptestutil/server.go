@@ -129,7 +129,7 @@ func (s *Server) Close() error {
 
 func (s *Server) serve(ctx context.Context, listener net.Listener) {
 	defer s.done()
-	server := &http.Server{ //nolint:gosec // A test may be as slow with its headers as it likes.
+	server := &http.Server{
 		Handler:     http.HandlerFunc(s.play),
 		Protocols:   s.cfg.protocols(),
 		ErrorLog:    slog.NewLogLogger(slog.DiscardHandler, slog.LevelError), // broken connections are the point
