@@ -126,6 +126,16 @@ func TestWorkersStillServeAbandonedRequests(t *testing.T) {
 	assert.Equal(t, 1100*ms, report.Window(4*sec, 5*sec).Latency(1))
 }
 
+func TestWorkersServeAtTheirCapacity(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		workers, callers := rapid.IntRange(1, 8).Draw(rt, "workers"), rapid.IntRange(1, 16).Draw(rt, "callers")
+		calls := rapid.IntRange(0, 50).Draw(rt, "calls")
+		report := blow(t, httptestutil.ClosedLoop(callers, calls), httptestutil.Workers(workers))
+		rounds := math.Ceil(float64(calls) / float64(min(workers, callers)))
+		assert.Equal(rt, time.Duration(rounds)*100*ms, report.Duration)
+	})
+}
+
 func TestTraitsAfterWorkersActWhenTheWorkStarts(t *testing.T) {
 	slow := httptestutil.ScaleLatency(3).During(50*ms, time.Hour)
 	assert.Equal(t, 700*ms, blow(t, httptestutil.ClosedLoop(3, 3), httptestutil.Workers(1), slow).Duration)

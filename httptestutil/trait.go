@@ -167,7 +167,8 @@ func (p *workerPool) serve(at time.Duration, next model) fate {
 	start := p.nextFree(at)
 	f := next(start)
 	end := min(start+f.took, never)
-	for len(p.busyUntil) > 0 && p.busyUntil[0] <= start {
+	// Forget the workers that are idle, and the one that takes this request next.
+	for len(p.busyUntil) == p.size || len(p.busyUntil) > 0 && p.busyUntil[0] <= at {
 		p.busyUntil = p.busyUntil[1:]
 	}
 	i, _ := slices.BinarySearch(p.busyUntil, end)
