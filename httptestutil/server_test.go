@@ -19,7 +19,9 @@ import (
 	"github.com/keel/keel/httptestutil"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/keel/keel/httptestutil_test.leak"))
+}
 
 // eachConfig runs test on every kind of server, the in-memory ones in a bubble.
 func eachConfig(t *testing.T, test func(*testing.T, httptestutil.Config)) {
