@@ -59,7 +59,7 @@ func beforehand(change func(*http.Request) *http.Request) keel.PolicyFunc {
 func retryOnce(between func(*http.Response)) keel.PolicyFunc {
 	return func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 		resp, err := next.RoundTrip(req)
-		if err != nil || resp.StatusCode != 503 || req.Body != nil {
+		if err != nil || resp.StatusCode != http.StatusServiceUnavailable || req.Body != nil {
 			return resp, err
 		}
 		between(resp)

@@ -41,7 +41,7 @@ func TestSlowStepsTakeTheirTime(t *testing.T) {
 				srv := cfg.NewServer(t, tc.step)
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
-				req, err := http.NewRequestWithContext(ctx, "POST", srv.URL, strings.NewReader("x"))
+				req, err := http.NewRequestWithContext(ctx, http.MethodPost, srv.URL, strings.NewReader("x"))
 				require.NoError(t, err)
 
 				start := time.Now()
@@ -143,7 +143,7 @@ func TestUpgradeEchoes(t *testing.T) {
 			assert.Equal(t, 505, get(t, srv).StatusCode)
 			return
 		}
-		req, err := http.NewRequestWithContext(t.Context(), "GET", srv.URL, nil)
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, srv.URL, nil)
 		require.NoError(t, err)
 		req.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"echo"}}
 		resp, err := srv.Client().Do(req)

@@ -158,7 +158,7 @@ func TestEnforcedQuotaTellsCallersWhenToReturn(t *testing.T) {
 	obey := keel.PolicyFunc(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
 		for {
 			resp, err := next.RoundTrip(req)
-			if err != nil || resp.StatusCode != 429 {
+			if err != nil || resp.StatusCode != http.StatusTooManyRequests {
 				return resp, err
 			}
 			assert.Equal(t, "0", resp.Header.Get("X-RateLimit-Remaining"))
@@ -276,7 +276,7 @@ func TestOriginGivesUpWithTheContext(t *testing.T) {
 func TestStormEndsRequestsThatOutliveTheirCalls(t *testing.T) {
 	var err error
 	withOrigin(t, httptestutil.NeverAnswer(), func(_ context.Context, origin http.RoundTripper) {
-		go func() { _, err = origin.RoundTrip(httptest.NewRequest("GET", "http://a.test", nil)) }()
+		go func() { _, err = origin.RoundTrip(httptest.NewRequest(http.MethodGet, "http://a.test", nil)) }()
 	})
 	assert.ErrorIs(t, err, syscall.ECONNRESET)
 }
