@@ -1,6 +1,7 @@
 package keel
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -44,7 +45,9 @@ func (c Chain) Observe(o Observer) Chain {
 }
 
 // String returns the stack with its effective settings, one policy to a line.
-func (c Chain) String() string {
+func (c Chain) String() string { return cmp.Or(strings.Join(c.describe(), "\n"), "(no policies)") }
+
+func (c Chain) describe() []string {
 	var lines []string
 	for _, p := range c.flatten() {
 		if stringer, ok := p.(fmt.Stringer); ok && !settings.IsNil(p) {
@@ -53,10 +56,7 @@ func (c Chain) String() string {
 			lines = append(lines, typeName(p))
 		}
 	}
-	if len(lines) == 0 {
-		return "(no policies)"
-	}
-	return strings.Join(lines, "\n")
+	return lines
 }
 
 // flatten returns the policies with those of nested chains in their place.
@@ -157,7 +157,7 @@ func (s *stack) addPolicy(p Policy, index int, a audience) error {
 	}
 	next := s.top
 	if a.observer != nil || a.route != "" {
-		next = &link{call.Over(next), a}
+		next = &link{call.Link{Layer: call.Over(next)}, a}
 	}
 	transport, err := p.Wrap(next)
 	switch {
@@ -175,7 +175,7 @@ func (s *stack) addPolicy(p Policy, index int, a audience) error {
 }
 
 type forwarder interface {
-	CloseIdleConnections()
+	call.IdleCloser
 	WrappedRoundTripper() http.RoundTripper
 }
 
@@ -183,12 +183,9 @@ type forwarder interface {
 // It is how the audience reaches NewReporter through the plain Wrap method, at no
 // cost to each call's context.
 type link struct {
-	call.Layer
+	call.Link
 	audience
 }
-
-func (l *link) RoundTrip(req *http.Request) (*http.Response, error) { return l.Send(req) }
-func (l *link) Serve(c call.Call) (*http.Response, error)           { return l.Next.Serve(c) }
 
 func audienceOf(next http.RoundTripper) audience {
 	if l, ok := next.(*link); ok {

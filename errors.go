@@ -31,6 +31,7 @@ type Error struct {
 
 	detail string
 	last   error // what went wrong before Err ended the call
+	spent  bool  // a Retry has tried all that it will
 }
 
 func (e *Error) Error() string {
@@ -88,8 +89,10 @@ func (e *Error) Is(target error) bool {
 }
 
 // Timeout reports whether time ran out, for os.IsTimeout and net.Error.
-func (e *Error) Timeout() bool {
-	cause := causeOf(e)
+func (e *Error) Timeout() bool { return isTimeout(e) }
+
+func isTimeout(err error) bool {
+	cause := causeOf(err)
 	if timeout, ok := errors.AsType[net.Error](cause); ok && timeout.Timeout() {
 		return true
 	}
@@ -122,7 +125,7 @@ func causeOf(err error) error {
 
 // afterAttempts returns err with the count of attempts and the failure before
 // it, which may be nil.
-func afterAttempts(err error, policy, key string, attempts int, last error) error {
+func afterAttempts(err error, policy, key string, attempts int, last error) *Error {
 	annotated := Error{Policy: policy, Key: key, Err: err}
 	if e, ok := err.(*Error); ok { //nolint:errorlint // only our outermost wrapper can be amended
 		annotated = *e
@@ -131,7 +134,7 @@ func afterAttempts(err error, policy, key string, attempts int, last error) erro
 	if annotated.last == nil {
 		annotated.last = last
 	} else if last != nil {
-		annotated.last = &Error{Policy: policy, Err: annotated.last, last: last}
+		annotated.last = afterAttempts(annotated.last, policy, key, 0, last)
 	}
 	return &annotated
 }

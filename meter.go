@@ -47,6 +47,6 @@ func (m *meter) measure(c call.Call) (*http.Response, error) {
 	if m.story {
 		story = contextObserver(c.Req.Context())
 	}
-	m.events.tell(c.Req.Context(), c.Req, m.events.observer, story, &e)
+	call.Guard(resp, func() { m.events.tell(c.Req.Context(), c.Req, m.events.observer, story, &e) })
 	return resp, err
 }

@@ -41,3 +41,8 @@ func Attempt(req *http.Request) int {
 	}
 	return call.ScopeOf(req.Context()).Attempt()
 }
+
+// amend changes what resp tells the layers above about its call.
+func amend(resp *http.Response, change func(*call.Scope)) {
+	resp.Request = resp.Request.WithContext(call.Edit(resp.Request.Context(), change))
+}

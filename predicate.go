@@ -18,6 +18,26 @@ import (
 // caller cancelled.
 type Predicate func(*http.Request, *http.Response, error) bool
 
+// ask puts an outcome to a user's predicate, unless the caller has cancelled.
+func (p Predicate) ask(c call.Call, resp *http.Response, err error) (holds bool) {
+	if !c.Cancelled() {
+		call.Guard(resp, func() { holds = p(c.Req, resp, err) })
+	}
+	return holds
+}
+
+// askOrTransient is ask, with Transient for a nil p.
+func (p Predicate) askOrTransient(c call.Call, resp *http.Response, err error) bool {
+	switch {
+	case p != nil:
+		return p.ask(c, resp, err)
+	case err == nil:
+		return transientStatus(resp.StatusCode)
+	default:
+		return !c.Ended() && Transient(nil, nil, err)
+	}
+}
+
 // Transient reports whether an outcome is a failure that may pass: 408, 429, a
 // 5xx other than 501 and 505, a network error, an HTTP/2 reset, or a Timeout.
 //
@@ -64,17 +84,30 @@ func OnError(targets ...error) Predicate {
 
 // reasonOf names a failure for Event.Reason.
 func reasonOf(resp *http.Response, err error) string {
-	switch timeout := (&Error{Err: err}); {
+	switch {
 	case err == nil:
 		return "status_" + strconv.Itoa(resp.StatusCode)
 	case IsRefusal(err):
 		return "refused"
-	case timeout.Timeout():
+	case isTimeout(err):
 		return "timeout"
 	case neterr.Transient(causeOf(err)):
 		return "network"
 	}
 	return "error"
+}
+
+// wordsFor is reasonOf for an error's text.
+func wordsFor(resp *http.Response, err error) string {
+	switch reason := reasonOf(resp, err); {
+	case err == nil:
+		return "a " + strconv.Itoa(resp.StatusCode)
+	case reason == "timeout":
+		return "a timeout"
+	case reason == "network":
+		return "a network error"
+	}
+	return "an error"
 }
 
 // Peek returns up to the first n bytes of resp's body, and leaves the body to be

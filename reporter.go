@@ -106,7 +106,7 @@ func (r *Reporter) hears(c call.Call) bool { return r.observer != nil || c.Scope
 func (r *Reporter) reportOutcome(c call.Call, resp *http.Response, err error, e Event) {
 	if r.hears(c) {
 		e.Status, e.Err = statusOf(resp), err
-		r.Report(c.Req, e)
+		call.Guard(resp, func() { r.Report(c.Req, e) })
 	}
 }
 
@@ -120,7 +120,6 @@ func (r *Reporter) reportWait(c call.Call, key string, waited time.Duration, err
 // refuse ends a call that a policy will not pass on.
 func (r *Reporter) refuse(c call.Call, reason string, refusal *Error) error {
 	upload.Close(c.Req)
-	refusal.Policy = r.policy
 	r.reportOutcome(c, nil, refusal, Event{
 		Kind: Refused, Level: slog.LevelWarn, Reason: reason, Key: refusal.Key, Duration: refusal.RetryAfter,
 	})
@@ -129,9 +128,9 @@ func (r *Reporter) refuse(c call.Call, reason string, refusal *Error) error {
 
 // interrupted ends a call that its caller gave up while a policy held it. ended
 // is why, and holding is the refusal that it would have met.
-func (r *Reporter) interrupted(c call.Call, key string, ended, holding error) error {
+func (r *Reporter) interrupted(c call.Call, ended error, holding *Error) error {
 	upload.Close(c.Req)
-	return &Error{Policy: r.policy, Key: key, Err: ended, last: holding}
+	return afterAttempts(ended, r.policy, holding.Key, 0, holding)
 }
 
 func statusOf(resp *http.Response) int {

@@ -26,8 +26,13 @@ type Call struct {
 	deadline mono.Instant
 	owner    Timekeeper
 
-	// Retrying is whether a Retry just above will deal with a failure.
-	Retrying bool
+	Above Above
+}
+
+// Above is what a Retry tells the layers below it.
+type Above struct {
+	Retries    bool // it will deal with a failure
+	Idempotent bool // it holds the request safe to send again, whatever its method
 }
 
 // Begin starts the record for a request that comes from outside the chain.
@@ -53,6 +58,10 @@ func (c Call) Within(d time.Duration, owner Timekeeper) Call {
 	}
 	return c
 }
+
+// Pending reports whether the call has a deadline that Req's context does not
+// show yet. Watch puts it into effect.
+func (c Call) Pending() bool { return c.owner != nil }
 
 // HasDeadline reports whether the call must end by some time.
 func (c Call) HasDeadline() bool {

@@ -2,7 +2,6 @@ package call
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/keel/keel/internal/upload"
@@ -22,12 +21,24 @@ type Layer struct {
 
 // Over returns the Layer for a decorator of next.
 func Over(next http.RoundTripper) Layer {
-	handler, ok := next.(Handler)
-	if !ok {
-		handler = &Edge{next}
+	switch below := next.(type) {
+	case interface{ bypass() Layer }:
+		return below.bypass()
+	case Handler:
+		return Layer{Next: below, wrapped: next}
+	default:
+		return Layer{Next: &edge{next}, wrapped: next}
 	}
-	return Layer{Next: handler, wrapped: next}
 }
+
+// A Link is a RoundTripper that only passes requests on. It carries something to
+// the Wrap method of the policy above, whose Layer then skips it.
+type Link struct{ Layer }
+
+// RoundTrip implements http.RoundTripper.
+func (l *Link) RoundTrip(req *http.Request) (*http.Response, error) { return l.Send(req) }
+
+func (l *Link) bypass() Layer { return l.Layer }
 
 // Send passes req on, for a decorator that does not use the record. It returns
 // an error or a response with a Body, Header and Request, never both.
@@ -39,43 +50,55 @@ func (l *Layer) WrappedRoundTripper() http.RoundTripper { return l.wrapped }
 // CloseIdleConnections passes http.Client's call of that name on.
 func (l *Layer) CloseIdleConnections() { CloseIdle(l.wrapped) }
 
+// An IdleCloser has connections that http.Client.CloseIdleConnections can close.
+type IdleCloser interface{ CloseIdleConnections() }
+
 // CloseIdle closes rt's idle connections, and reports whether rt has a way to.
 func CloseIdle(rt http.RoundTripper) bool {
-	closer, ok := rt.(interface{ CloseIdleConnections() })
+	closer, ok := rt.(IdleCloser)
 	if ok {
 		closer.CloseIdleConnections()
 	}
 	return ok
 }
 
-// An Edge is where the record ends and a foreign RoundTripper takes over.
-type Edge struct{ To http.RoundTripper }
+// An edge is where the record ends and a foreign RoundTripper takes over.
+type edge struct{ to http.RoundTripper }
 
-var errNoResponse = errors.New("returned neither a response nor an error")
-
-// Serve puts a pending deadline into effect, sends the request, and repairs the
-// result as http.Client would.
-func (e *Edge) Serve(c Call) (*http.Response, error) {
+func (e *edge) Serve(c Call) (*http.Response, error) {
 	if c.Req.Context().Err() != nil {
 		upload.Close(c.Req)
 		return nil, c.Err()
 	}
-	if c.owner != nil {
+	if c.Pending() {
 		return Watch(c, Limits{}, e)
 	}
-
 	req, body := upload.Follow(c.Req)
-	resp, err := e.To.RoundTrip(req)
+	resp, err := e.to.RoundTrip(req)
+	if resp, err = Repair(req, resp, err); err != nil {
+		return nil, body.Blame(err)
+	}
+	return resp, nil
+}
+
+var (
+	errNoResponse = errors.New("keel: got neither a response nor an error")
+	errNoBody     = errors.New("keel: got a response with a ContentLength and a nil Body")
+)
+
+// Repair makes of a foreign result what http.Client would: an error, or a
+// response with a Body, Header and Request, never both.
+func Repair(req *http.Request, resp *http.Response, err error) (*http.Response, error) {
 	switch {
 	case err != nil:
 		if resp != nil && resp.Body != nil {
 			_ = resp.Body.Close()
 		}
-		return nil, body.Blame(err)
+		return nil, err
 	case resp == nil:
-		return nil, fmt.Errorf("keel: %T %w", e.To, errNoResponse)
+		return nil, errNoResponse
 	case resp.Body == nil && resp.ContentLength > 0 && req.Method != http.MethodHead:
-		return nil, fmt.Errorf("keel: %T returned a response of %d bytes with a nil Body", e.To, resp.ContentLength)
+		return nil, errNoBody
 	case resp.Body == nil:
 		resp.Body = http.NoBody
 	}
@@ -86,4 +109,16 @@ func (e *Edge) Serve(c Call) (*http.Response, error) {
 		resp.Request = req
 	}
 	return resp, nil
+}
+
+// Guard runs a user's code, and closes resp, which may be nil, if that panics.
+func Guard(resp *http.Response, run func()) {
+	returned := false
+	defer func() {
+		if !returned && resp != nil {
+			_ = resp.Body.Close()
+		}
+	}()
+	run()
+	returned = true
 }

@@ -15,6 +15,7 @@ type Scope struct {
 	Hedges  int  // that came before this attempt, or are this attempt
 	Racer   int  // place in a race of hedges; 0 for the original
 	NoHold  bool // the caller has somewhere else to go: an open circuit must refuse at once
+	Spent   bool // on a response's request: a Retry has tried all that it will
 
 	inHook bool
 }
@@ -31,6 +32,10 @@ var emptyScope Scope
 
 // Attempt returns the number of this attempt, from 1.
 func (s *Scope) Attempt() int { return 1 + s.Retries + s.Hedges }
+
+// MayQueue reports whether a policy may make the attempt wait its turn. A hedge
+// is spare work, which must not lengthen a queue.
+func (s *Scope) MayQueue() bool { return s.Racer == 0 }
 
 // ScopeOf returns ctx's scope, which must not be changed.
 func ScopeOf(ctx context.Context) *Scope {

@@ -80,7 +80,7 @@ func Watch(c Call, limits Limits, next Handler) (resp *http.Response, err error)
 	w.mu.Lock()
 	w.block()
 	w.mu.Unlock()
-	resp, err = next.Serve(Call{Req: &w.req, Scope: c.Scope, Retrying: c.Retrying})
+	resp, err = next.Serve(Call{Req: &w.req, Scope: c.Scope, Above: c.Above})
 
 	w.mu.Lock()
 	if w.expired.Load() {

@@ -14,7 +14,6 @@ type Quota struct {
 	Limit     int // calls in a whole window; 0 if unknown
 	Remaining int
 	Reset     time.Duration // until there is more
-	Refills   bool          // it comes back call by call, and Reset is until it is whole
 }
 
 // QuotaOf returns the tightest of the quotas that h describes.
@@ -24,16 +23,13 @@ func QuotaOf(h http.Header) (Quota, bool) {
 		{"Ratelimit-Limit", "Ratelimit-Remaining", "Ratelimit-Reset"},       // early IETF drafts
 		{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset"}, // GitHub
 		{"X-Rate-Limit-Limit", "X-Rate-Limit-Remaining", "X-Rate-Limit-Reset"},
+		{"X-Ratelimit-Limit-Requests", "X-Ratelimit-Remaining-Requests", "X-Ratelimit-Reset-Requests"}, // OpenAI
 	} {
 		t.add(parse(h, first(h, names[0]), first(h, names[1]), first(h, names[2])))
 	}
 
-	// OpenAI counts requests and tokens. What a call costs in tokens is unknown,
-	// so they matter only when there are none.
-	requests, ok := parse(h, first(h, "X-Ratelimit-Limit-Requests"),
-		first(h, "X-Ratelimit-Remaining-Requests"), first(h, "X-Ratelimit-Reset-Requests"))
-	requests.Refills = true
-	t.add(requests, ok)
+	// OpenAI also counts tokens. What a call costs in tokens is unknown, so they
+	// matter only when there are none.
 	tokens, ok := parse(h, "", first(h, "X-Ratelimit-Remaining-Tokens"), first(h, "X-Ratelimit-Reset-Tokens"))
 	t.add(tokens, ok && tokens.Remaining == 0)
 

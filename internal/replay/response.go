@@ -30,11 +30,13 @@ func Discard(resp *http.Response) {
 
 // Keep frees resp's connection, and all else that it holds, by moving its body
 // into memory. A body that is longer than KeepBytes or slower than patience
-// ends in an error where it was cut.
-func Keep(resp *http.Response, patience time.Duration) {
+// ends in an error where it was cut. restore makes the body unread again.
+func Keep(resp *http.Response, patience time.Duration) (restore func()) {
 	var kept bytes.Buffer
 	err := drain(&kept, resp, patience)
-	resp.Body = &memoryBody{data: *bytes.NewReader(kept.Bytes()), end: err}
+	restore = func() { resp.Body = &memoryBody{data: *bytes.NewReader(kept.Bytes()), end: err} }
+	restore()
+	return restore
 }
 
 // drain returns io.EOF if it copied the whole body.

@@ -1,0 +1,253 @@
+package keel
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/keel/keel/internal/call"
+	"github.com/keel/keel/internal/circuit"
+	"github.com/keel/keel/internal/mono"
+	"github.com/keel/keel/internal/settings"
+	"github.com/keel/keel/internal/state"
+)
+
+// Breaker stops calls to a host that keeps failing, with an error that matches
+// ErrCircuitOpen, and lets a probe through now and then to see if it is back.
+// A call's outcome covers its response body.
+type Breaker struct {
+	// Name tells this policy from others in events and across registry updates.
+	Name string
+
+	// A circuit opens after ConsecutiveFailures in a row, or when more than
+	// FailureRatio of at least MinCalls in the last Window have failed. With
+	// neither rule set, both apply, as 20 and 0.5. Setting one turns the other off.
+	ConsecutiveFailures int
+	FailureRatio        float64
+	MinCalls            int           // zero means 50
+	Window              time.Duration // zero means 30s
+
+	// BreakFor is how long a circuit stays open before it is probed, and how long
+	// a probe that is still out blocks the next. Zero means 1s.
+	BreakFor time.Duration
+
+	// Probes is how many calls a half-open circuit lets through. All must succeed
+	// for it to close. Zero means 1.
+	Probes int
+
+	// SlowCall makes a failure of a response whose headers take longer. Zero means off.
+	SlowCall time.Duration
+
+	// Hold is how long after a circuit trips its calls wait for it to close, and
+	// so ride out a restart, before they are refused. Zero means off.
+	Hold time.Duration
+
+	// When says what counts as a failure; it is also asked about an error in
+	// reading the body. Nil means anything Transient but a 429, a body that is cut
+	// or stalls, and a caller's deadline that passes after the server has had a
+	// second. Other errors and 429s count neither way.
+	When Predicate
+
+	// Key says which calls share a circuit. Nil means the origin.
+	Key KeyFunc
+
+	// OnChange hears each circuit's transitions, in order and outside all locks.
+	OnChange func(key string, from, to State)
+
+	circuits state.Cell[circuits]
+	built    atomic.Pointer[breakerTransport] // the latest; announces what an operator does
+}
+
+func (b *Breaker) effective() *Breaker {
+	defaults := &Breaker{BreakFor: time.Second, Probes: 1}
+	if b.ConsecutiveFailures == 0 && b.FailureRatio == 0 {
+		defaults.ConsecutiveFailures, defaults.FailureRatio = 20, 0.5
+	}
+	if defaults.FailureRatio != 0 || b.FailureRatio != 0 {
+		defaults.MinCalls, defaults.Window = 50, 30*time.Second
+	}
+	return settings.Copy(defaults, b)
+}
+
+// String returns the effective settings.
+func (b *Breaker) String() string { return settings.Describe("Breaker", b.effective()) }
+
+// Wrap implements Policy.
+func (b *Breaker) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
+	check := settings.For("Breaker", next)
+	check.Count("ConsecutiveFailures", b.ConsecutiveFailures)
+	check.Share("FailureRatio", b.FailureRatio)
+	check.Count("MinCalls", b.MinCalls)
+	check.Duration("Window", b.Window)
+	check.Duration("BreakFor", b.BreakFor)
+	check.Count("Probes", b.Probes)
+	check.Duration("SlowCall", b.SlowCall)
+	check.Duration("Hold", b.Hold)
+	if err := check.Err(); err != nil {
+		return nil, err
+	}
+	t := b.transport(next)
+	b.built.Store(t)
+	return t, nil
+}
+
+func (b *Breaker) transport(next http.RoundTripper) *breakerTransport {
+	e := b.effective()
+	return &breakerTransport{
+		Layer:    call.Over(next),
+		settings: e,
+		rules: circuit.Rules{
+			Consecutive: e.ConsecutiveFailures, Ratio: e.FailureRatio, MinCalls: e.MinCalls,
+			Probes: e.Probes, Window: e.Window, BreakFor: e.BreakFor, Hold: e.Hold,
+		},
+		circuits: &b.circuits,
+		events:   NewReporter(next, "breaker", b.Name),
+	}
+}
+
+type breakerTransport struct {
+	call.Layer
+	settings *Breaker
+	rules    circuit.Rules
+	circuits *state.Cell[circuits]
+	events   Reporter
+}
+
+func (t *breakerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	return t.Serve(call.Begin(req))
+}
+
+func (t *breakerTransport) Serve(c call.Call) (*http.Response, error) {
+	entry := t.circuits.Get().enter(t.settings.Key.of(c.Req))
+	defer entry.Unpin()
+	ticket, err := t.admit(c, entry)
+	if err != nil {
+		return nil, err
+	}
+
+	p := &passage{breaker: t, call: c, entry: entry, ticket: ticket}
+	judged := false
+	defer func() {
+		if !judged { // a panic: free the probe's place
+			p.record(circuit.Neutral, "")
+		}
+	}()
+	t.announce(c.Req, entry)
+	if t.settings.SlowCall > 0 || c.HasDeadline() {
+		p.began = mono.Now()
+	}
+
+	resp, err := t.Next.Serve(c)
+	outcome, what := p.judge(resp, err)
+	judged = true
+	if outcome == circuit.Success && !ticket.Probe() {
+		p.UntilBodyEnds(resp, p)
+	} else {
+		call.Guard(resp, func() { p.record(outcome, what) })
+	}
+	return resp, err
+}
+
+// admit returns a ticket, holding the call for one while Hold allows.
+func (t *breakerTransport) admit(c call.Call, entry *circuitEntry) (circuit.Ticket, error) {
+	ticket, refusal := entry.Value.Admit(&t.rules)
+	if refusal == nil {
+		return ticket, nil
+	}
+
+	began := mono.Now()
+	var waited time.Duration
+	var err error
+	for refusal != nil && err == nil {
+		t.announce(c.Req, entry)
+		// An open circuit cannot close before its next probe; a half-open one can at any time.
+		patience := min(refusal.Hold, c.Left())
+		hopeless := patience <= 0 || refusal.State == circuit.Open && refusal.RetryAfter >= patience
+		if hopeless || c.Scope.NoHold || !c.Scope.MayQueue() {
+			err = t.events.refuse(c, State(refusal.State).String(), openError(entry, refusal))
+		} else if _, ended := c.Wait(refusal.Changed, min(refusal.RetryAfter, refusal.Hold)); ended != nil {
+			waited, err = mono.Now().Sub(began), t.events.interrupted(c, ended, openError(entry, refusal))
+		} else {
+			waited = mono.Now().Sub(began)
+			ticket, refusal = entry.Value.Admit(&t.rules)
+		}
+	}
+	t.events.reportWait(c, entry.Name, waited, err)
+	return ticket, err
+}
+
+func openError(entry *circuitEntry, refusal *circuit.Refusal) *Error {
+	return &Error{
+		Policy: "breaker", Key: entry.Name, Err: ErrCircuitOpen, RetryAfter: refusal.RetryAfter,
+		detail: cmp.Or(refusal.Cause, "isolated until Breaker.Reset"),
+	}
+}
+
+// A passage is one call through a circuit.
+type passage struct {
+	call.Hold
+	breaker *breakerTransport
+	call    call.Call
+	entry   *circuitEntry
+	ticket  circuit.Ticket
+	began   mono.Instant // zero unless the time matters
+}
+
+// judge returns what an outcome says about the server, and a failure in words.
+func (p *passage) judge(resp *http.Response, err error) (circuit.Outcome, string) {
+	if err != nil {
+		return p.judgeError(err, Transient(nil, nil, err))
+	}
+	s, throttled := p.breaker.settings, resp.StatusCode == http.StatusTooManyRequests
+	switch {
+	case s.When.askOrTransient(p.call, resp, nil) && (s.When != nil || !throttled):
+		return circuit.Failure, wordsFor(resp, nil)
+	case throttled || s.When != nil && p.call.Cancelled():
+		return circuit.Neutral, ""
+	case s.SlowCall > 0 && mono.Now().Sub(p.began) > s.SlowCall:
+		return circuit.Failure, "a slow call (Breaker.SlowCall)"
+	}
+	return circuit.Success, ""
+}
+
+// fairChance is how long a server must have had before a caller's deadline counts
+// against it. Otherwise one impatient caller could open the circuit for all.
+const fairChance = time.Second
+
+func (p *passage) judgeError(err error, failed bool) (circuit.Outcome, string) {
+	if p.call.Ended() {
+		if p.call.Cancelled() || mono.Now().Sub(p.began) < fairChance || heldBelow(err) {
+			return circuit.Neutral, ""
+		}
+		failed = true
+	}
+	if when := p.breaker.settings.When; when != nil {
+		failed = when.ask(p.call, nil, err)
+	}
+	if !failed {
+		return circuit.Neutral, ""
+	}
+	return circuit.Failure, wordsFor(nil, err)
+}
+
+// heldBelow reports whether a call ended in another policy's queue, unseen by the server.
+func heldBelow(err error) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && IsRefusal(e.last) || IsRefusal(err)
+}
+
+// Release implements call.Releaser: the body has ended.
+func (p *passage) Release(readErr error) {
+	if readErr == nil {
+		p.record(circuit.Success, "")
+	} else {
+		p.record(p.judgeError(readErr, true))
+	}
+}
+
+func (p *passage) record(outcome circuit.Outcome, what string) {
+	p.entry.Value.Record(&p.breaker.rules, p.ticket, outcome, what)
+	p.breaker.announce(p.call.Req, p.entry)
+}

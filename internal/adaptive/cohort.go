@@ -1,0 +1,108 @@
+package adaptive
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/keel/keel/internal/mono"
+)
+
+const (
+	smallestCohort = 10
+	largestCohort  = 48
+
+	timedOut = time.Duration(math.MaxInt64) // the latency of a call that never got its answer
+)
+
+// A cohort is a run of calls that were admitted one after another. Judging calls
+// in the order that they start, unfinished ones included, sees a slowdown as it
+// begins. The order in which they finish would hide it, and would put a healthy
+// host's stragglers side by side.
+type cohort struct {
+	id      uint32
+	samples []sample
+	full    bool
+	offered int // calls that arrived while it was current
+	turned  int // those of them that found no room
+}
+
+type sample struct {
+	start    mono.Instant
+	latency  time.Duration
+	inFlight int32 // at its start, itself included
+	outcome  Outcome
+}
+
+func (c *cohort) restart() { *c = cohort{id: c.id + 1, samples: c.samples[:0]} }
+
+// add takes in a call, and closes the cohort once it spans long enough.
+func (c *cohort) add(now mono.Instant, inFlight int, span time.Duration) (index int) {
+	c.samples = append(c.samples, sample{start: now, inFlight: int32(min(inFlight, math.MaxInt32))})
+	n := len(c.samples)
+	c.full = n == largestCohort || n >= smallestCohort && now.Sub(c.samples[0].start) >= span
+	return n - 1
+}
+
+// A reading is what a full cohort shows so far.
+type reading struct {
+	point
+	quickest time.Duration // the lower quartile of latency, at least
+	final    bool          // no unfinished call can move the median
+}
+
+// A point is the median latency at a mean number of calls in flight.
+type point struct {
+	inFlight float64
+	latency  time.Duration
+}
+
+// read returns ok false if too few calls have anything to say about latency.
+func (c *cohort) read(now mono.Instant) (r reading, ok bool) {
+	latencies := make([]time.Duration, 0, largestCohort)
+	youngest := timedOut
+	for _, s := range c.samples {
+		r.inFlight += float64(s.inFlight) / float64(len(c.samples))
+		switch s.outcome {
+		case unfinished:
+			youngest = now.Sub(s.start)
+			latencies = append(latencies, youngest)
+		case Answered:
+			latencies = append(latencies, s.latency)
+		case TimedOut:
+			latencies = append(latencies, timedOut)
+		}
+	}
+	if len(latencies) < smallestCohort/3 {
+		return r, false
+	}
+	slices.Sort(latencies)
+	r.latency, r.quickest = latencies[len(latencies)/2], latencies[len(latencies)/4]
+	r.final = r.latency < youngest || youngest == timedOut || r.latency == timedOut
+	return r, true
+}
+
+// rejections measures, in standard deviations, how far rejected calls met more
+// calls in flight than the others did: a rank-sum test, which tells a host that
+// sheds load from one that is merely flaky. most is the highest load accepted.
+func (c *cohort) rejections() (score float64, most int) {
+	var rejected, accepted, excess float64
+	for _, a := range c.samples {
+		switch a.outcome {
+		case Rejected:
+			rejected++
+			for _, b := range c.samples {
+				if b.outcome == Answered || b.outcome == unfinished {
+					excess += float64(max(-1, min(1, a.inFlight-b.inFlight)))
+				}
+			}
+		case Answered, unfinished:
+			accepted++
+			most = max(most, int(a.inFlight))
+		}
+	}
+	if excess == 0 {
+		return 0, most
+	}
+	return excess / math.Sqrt(rejected*accepted*(rejected+accepted+1)/3), most
+}

@@ -1,6 +1,0 @@
-package keel
-
-// State is a circuit's state.
-type State int
-
-func (State) String() string { return "" }
