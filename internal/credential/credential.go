@@ -14,20 +14,38 @@ type Print [sha256.Size]byte
 
 // IsHeader reports whether a header carries a credential, by the look of its name.
 func IsHeader(name string) bool {
+	if commonplace(name) {
+		return false
+	}
 	if containsFold(name, "idempotency") || containsFold(name, "websocket") {
 		return false // these keys differ for each request, and name nobody
 	}
-	for _, word := range [...]string{
-		"auth", "cookie", "key", "token", "secret", "session", "credential", "password", "signature", "jwt", "assertion",
-	} {
-		if containsFold(name, word) {
-			return true
-		}
+	return containsAny(name, "auth", "cookie", "key", "token", "secret", "session", "credential", "passw", "passphrase",
+		"signature", "jwt", "assertion", "bearer", "hmac", "ticket", "oidc", "client-cert")
+}
+
+// selectsUser reports whether a header that is no secret says on whose behalf a
+// request is made, as Stripe-Account and Impersonate-User do.
+func selectsUser(name string) bool {
+	return !commonplace(name) && !containsFold(name, "agent") &&
+		containsAny(name, "user", "tenant", "account", "customer", "organi", "org-id", "orgid", "project", "workspace",
+			"client-id", "identity", "principal", "impersonat", "behalf", "sudo")
+}
+
+// commonplace spares the headers of most requests the search for words.
+func commonplace(name string) bool {
+	switch name {
+	case "Accept", "Accept-Encoding", "Accept-Language", "Cache-Control", "Content-Type", "User-Agent":
+		return true
 	}
 	return false
 }
 
-// containsFold reports whether s holds word, which is lower-case letters, in any case.
+func containsAny(s string, words ...string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return containsFold(s, word) })
+}
+
+// containsFold reports whether s holds word, which starts with a lower-case letter, in any case.
 func containsFold(s, word string) bool {
 	for ; len(s) >= len(word); s = s[1:] {
 		if s[0]|0x20 == word[0] && strings.EqualFold(s[:len(word)], word) {
@@ -37,12 +55,35 @@ func containsFold(s, word string) bool {
 	return false
 }
 
-// Of digests req's userinfo, every header that IsHeader, and the extra headers
-// named. Requests with the same Print may see each other's responses.
+// Of digests req's userinfo, every header that IsHeader or that names a user or
+// an account, and the extra headers named. Requests with the same Print may see
+// each other's responses.
 func Of(req *http.Request, extra []string) Print {
-	return digest(req, "", func(name, value string) (string, bool) {
-		return value, IsHeader(name) || slices.ContainsFunc(extra, func(e string) bool { return strings.EqualFold(e, name) })
-	})
+	return digest(req, "", func(name, value string) (string, bool) { return value, identifies(name, extra) })
+}
+
+// Added reports whether sent, which lower layers made from asked, carries anything
+// that Of digests and that asked did not carry. Taking some away does not count.
+func Added(asked, sent *http.Request, extra []string) bool {
+	for name, values := range sent.Header {
+		if len(values) > 0 && !slices.Equal(values, asked.Header[name]) && identifies(name, extra) {
+			return true
+		}
+	}
+	user := userinfo(sent)
+	return user != "" && user != userinfo(asked)
+}
+
+func identifies(name string, extra []string) bool {
+	return IsHeader(name) || selectsUser(name) ||
+		slices.ContainsFunc(extra, func(e string) bool { return strings.EqualFold(e, name) })
+}
+
+func userinfo(req *http.Request) string {
+	if req.URL == nil {
+		return ""
+	}
+	return req.URL.User.String()
 }
 
 // Tenant digests what a server would count req's quota by. Unlike Of, it leaves
@@ -75,8 +116,8 @@ func digest(req *http.Request, more string, pick func(name, value string) (strin
 			}
 		}
 	}
-	if req.URL != nil && req.URL.User != nil {
-		fields = append(fields, field{":userinfo", req.URL.User.String()})
+	if user := userinfo(req); user != "" {
+		fields = append(fields, field{":userinfo", user})
 	}
 	if more != "" {
 		fields = append(fields, field{":query", more})
