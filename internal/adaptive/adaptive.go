@@ -33,12 +33,9 @@ const (
 	// Slower than the baseline by both this factor and this margin is trouble. The
 	// margin keeps a fast host's jitter from counting.
 	troubleFactor, troubleMargin = 2, 100 * time.Millisecond
+	unknownThreshold             = 10 * time.Second // stands in until there is a baseline
 	// The same, for the latency to steer toward: enough of a queue to keep the host busy.
 	targetFactor, targetMargin = 1.5, 10 * time.Millisecond
-
-	// Two points are compared when their loads differ by this factor. Latency that
-	// changes by less than this power of the load does not come from a queue.
-	contrast, queueing = 1.6, 0.35
 
 	remeasureEvery = time.Minute      // under pressure, in case the baseline has fallen unseen
 	liftAfter      = 3 * time.Second  // with nobody turned away and latency on target
@@ -53,11 +50,12 @@ type Limit struct {
 	cap, announced int
 	baseline       time.Duration // the median latency with no queue; zero until known
 
+	alarm    alarm
 	cohort   cohort
 	nextRead mono.Instant
 	latest   time.Duration // the last cohort's median
 
-	anchor     point        // to compare later points with
+	experiment experiment
 	throughput float64      // calls per second, the best seen of late under pressure
 	measuredAt mono.Instant // when an experiment last gave the baseline
 	easy       int          // cohorts in a row that were pressed and showed no queue
@@ -66,12 +64,15 @@ type Limit struct {
 	heldUntil mono.Instant
 
 	admittedAt, turnedAt mono.Instant
+	gaveUpAt             mono.Instant  // when a call last timed out
+	gaveUpAfter          time.Duration // and after how long
 }
 
 // A Ticket ties a call's outcome to its start.
 type Ticket struct {
 	start  mono.Instant
 	cohort uint32
+	watched uint32 // by the alarm; 0 if not
 	index  int8 // in the cohort, from 1; 0 if it is in none
 	scout  bool // admitted over the cap
 }
@@ -90,6 +91,9 @@ func (l *Limit) Start(now mono.Instant, inFlight int) Ticket {
 	l.admittedAt = now
 	l.cohort.offered++
 	t := Ticket{start: now, cohort: l.cohort.id, scout: l.cap > 0 && inFlight > l.cap}
+	if l.cap == 0 {
+		t.watched = l.alarm.start(now, l.threshold())
+	}
 	if !l.cohort.full && !t.scout {
 		t.index = int8(1 + l.cohort.add(now, inFlight, max(l.baseline/2, 50*time.Millisecond)))
 	}
@@ -106,15 +110,19 @@ func (l *Limit) Turn(now mono.Instant) {
 // Starved reports whether a call should be admitted over the cap, as a scout. The
 // calls in flight may be streams, or lost for good, and no load at all.
 func (l *Limit) Starved(now mono.Instant) bool {
-	return now.Sub(l.admittedAt) >= max(starvedAfter, l.baseline)
+	return now.Sub(l.admittedAt) >= max(starvedAfter, min(l.threshold(), unknownThreshold))
 }
 
 // Finish notes a call's outcome.
-func (l *Limit) Finish(t Ticket, outcome Outcome, now mono.Instant) {
+func (l *Limit) Finish(t Ticket, outcome Outcome, now mono.Instant, inFlight int) {
 	latency := now.Sub(t.start)
+	l.alarm.finish(t.watched, outcome, latency > l.threshold())
+	if outcome == TimedOut {
+		l.gaveUpAt, l.gaveUpAfter = now, latency
+	}
 	switch {
-	case t.scout && l.cap > 0 && outcome == Answered && latency <= l.target():
-		l.lift()
+	case t.scout && l.cap > 0 && outcome == Answered && latency <= l.threshold() && inFlight > l.cap:
+		l.lift() // it has overtaken those who fill the cap, so they are no queue
 	case t.index > 0 && t.cohort == l.cohort.id:
 		s := &l.cohort.samples[t.index-1]
 		s.outcome, s.latency = outcome, latency
@@ -129,28 +137,28 @@ func (l *Limit) Advance(now mono.Instant, inFlight int) {
 		}
 		l.lift()
 	}
+	if l.alarm.sounds(now, l.threshold()) && l.cap == 0 {
+		l.guard(now, inFlight)
+	}
 	if !l.cohort.full || now < l.nextRead {
 		return
 	}
 	l.nextRead = now.Add(max(l.baseline/16, time.Millisecond))
-
-	r, ok := l.cohort.read(now)
-	if ok && l.cap == 0 && l.troubled(r) {
-		l.guard(now, inFlight)
+	if p, final := l.cohort.median(now); final {
+		if p.latency > 0 {
+			l.learn(p, now)
+		}
+		l.heedRejections(now)
+		l.cohort.restart()
 	}
-	if ok && !r.final {
-		return
-	}
-	if ok {
-		l.learn(r.point, now)
-	}
-	l.heedRejections(now)
-	l.cohort.restart()
 }
 
-func (l *Limit) troubled(r reading) bool {
-	return r.quickest == timedOut ||
-		l.baseline > 0 && r.quickest > max(troubleFactor*l.baseline, l.baseline+troubleMargin)
+// threshold returns the latency beyond which a call is slow.
+func (l *Limit) threshold() time.Duration {
+	if l.baseline == 0 {
+		return unknownThreshold
+	}
+	return max(troubleFactor*l.baseline, l.baseline+troubleMargin)
 }
 
 func (l *Limit) target() time.Duration {
@@ -159,9 +167,10 @@ func (l *Limit) target() time.Duration {
 
 // guard sets the first cap, above what chance alone would add to inFlight.
 func (l *Limit) guard(now mono.Instant, inFlight int) {
-	l.cap = inFlight + int(3*math.Sqrt(float64(inFlight))) + 3
+	l.cap = inFlight + int(2.5*math.Sqrt(float64(inFlight))) + 1
 	l.turnedAt, l.latest = now, timedOut
-	l.anchor, l.throughput, l.measuredAt, l.easy = point{}, 0, 0, 0
+	l.experiment, l.throughput, l.measuredAt, l.easy = experiment{}, 0, 0, 0
+	l.cohort.restart()
 }
 
 func (l *Limit) lift() {
@@ -173,37 +182,52 @@ func (l *Limit) lift() {
 func (l *Limit) learn(p point, now mono.Instant) {
 	l.latest = p.latency
 	l.trackBaseline(p.latency)
-	if l.cap == 0 {
-		return
+	switch {
+	case l.cap == 0:
+	case p.latency == timedOut:
+		// Callers who give up make room, so nobody need press on the cap. But the host
+		// may still be working through their calls, and must be given time to.
+		l.turnedAt, l.easy = now, 0
+		l.lower(p.inFlight / 4)
+	default:
+		l.adjust(p, now)
 	}
+}
 
-	pressed := l.cohort.turned >= 2 && l.cohort.turned*50 >= l.cohort.offered
+// adjust moves a cap that is in force.
+func (l *Limit) adjust(p point, now mono.Instant) {
+	turned := float64(l.cohort.turned) / float64(l.cohort.offered)
+	pressed := l.cohort.turned >= 2 && turned >= 0.02
 	if pressed {
 		l.throughput = max(0.9*l.throughput, p.inFlight/p.latency.Seconds())
 	}
-	measuring := now.Sub(l.measuredAt) > remeasureEvery
-	unqueued := l.unqueued(p) || l.cap <= smallestCap && p.latency != timedOut
+	// Calls that were given up may still be queued at the host, where we cannot count them.
+	haunted := now.Sub(l.gaveUpAt) < 2*l.gaveUpAfter && p.latency > l.gaveUpAfter/2
+	unqueued := !haunted && l.experiment.flat(p) || l.cap <= smallestCap
+	measuring, onTarget := now.Sub(l.measuredAt) > remeasureEvery, p.latency <= l.target()
+
 	switch {
-	case unqueued && (measuring || p.latency > l.target()):
-		l.baseline, l.measuredAt, l.anchor = p.latency, now, p
+	case unqueued && (measuring || !onTarget):
+		l.baseline, l.measuredAt, l.experiment = p.latency, now, experiment{queued: true}
 		l.raise(max(p.inFlight*targetFactor, l.throughput*l.target().Seconds()), now)
-	case measuring && !pressed && p.latency <= l.target() && l.throughput == 0:
-		l.lift() // a blip
-	case measuring && pressed:
-		l.lower(p.inFlight / 2)
-	case p.latency > l.target() && pressed:
+	case !measuring && onTarget:
+		l.grow(p, now)
+	case !measuring && pressed:
 		l.easy = 0
 		l.lower(p.inFlight * max(0.5, float64(l.target())/float64(p.latency)))
-	case p.latency <= l.target() && !measuring:
-		l.anchor = p
-		l.grow(p, now)
+	case !measuring:
+	case pressed && turned < 0.25 && !l.experiment.queued && !haunted:
+		l.raise(p.inFlight*1.4, now) // so few are refused that it is cheaper to experiment upward
+	case pressed || haunted:
+		l.lower(p.inFlight / 2)
+	case onTarget && l.throughput == 0:
+		l.lift() // it was a blip
 	}
 }
 
 // trackBaseline follows latency down readily, and up only through noise: a queue
 // that grows slowly must not come to look normal.
 func (l *Limit) trackBaseline(latency time.Duration) {
-	latency = max(latency, 1)
 	switch ratio := float64(latency) / float64(l.baseline); {
 	case latency == timedOut:
 	case l.baseline == 0, l.cap > 0 && ratio < 1/targetFactor:
@@ -213,18 +237,6 @@ func (l *Limit) trackBaseline(latency time.Duration) {
 	case ratio < 1.25 && l.cap == 0:
 		l.baseline += (latency - l.baseline) / 32
 	}
-}
-
-// unqueued reports whether latency has failed to follow load since the anchor.
-func (l *Limit) unqueued(p point) bool {
-	anchor := l.anchor
-	load := p.inFlight / anchor.inFlight
-	comparable := anchor.latency != 0 && (load >= contrast || load <= 1/contrast)
-	if comparable || p.latency >= anchor.latency {
-		l.anchor = p
-	}
-	return comparable && p.latency != timedOut && anchor.latency != timedOut &&
-		math.Log(float64(p.latency)/float64(anchor.latency))/math.Log(load) < queueing
 }
 
 // grow raises the cap toward the target latency if anyone wants the room, and
@@ -240,7 +252,7 @@ func (l *Limit) grow(p point, now mono.Instant) {
 		return
 	}
 	l.easy++
-	l.raise(max(p.inFlight*headroom, float64(l.cap)*(1+0.2*float64(min(l.easy, 5)))), now)
+	l.raise(max(p.inFlight*headroom, float64(l.cap)*min(3, 1+0.2*float64(l.easy*l.easy))), now)
 }
 
 func (l *Limit) raise(to float64, now mono.Instant) {

@@ -15,10 +15,8 @@ const (
 	timedOut = time.Duration(math.MaxInt64) // the latency of a call that never got its answer
 )
 
-// A cohort is a run of calls that were admitted one after another. Judging calls
-// in the order that they start, unfinished ones included, sees a slowdown as it
-// begins. The order in which they finish would hide it, and would put a healthy
-// host's stragglers side by side.
+// A cohort is a run of calls that were admitted one after another, and so met the
+// same load.
 type cohort struct {
 	id      uint32
 	samples []sample
@@ -44,42 +42,35 @@ func (c *cohort) add(now mono.Instant, inFlight int, span time.Duration) (index 
 	return n - 1
 }
 
-// A reading is what a full cohort shows so far.
-type reading struct {
-	point
-	quickest time.Duration // the lower quartile of latency, at least
-	final    bool          // no unfinished call can move the median
-}
-
 // A point is the median latency at a mean number of calls in flight.
 type point struct {
 	inFlight float64
 	latency  time.Duration
 }
 
-// read returns ok false if too few calls have anything to say about latency.
-func (c *cohort) read(now mono.Instant) (r reading, ok bool) {
+// median returns the cohort's point, once no unfinished call can move it. Its
+// latency is zero if too few calls have anything to say about that.
+func (c *cohort) median(now mono.Instant) (p point, final bool) {
 	latencies := make([]time.Duration, 0, largestCohort)
 	youngest := timedOut
 	for _, s := range c.samples {
-		r.inFlight += float64(s.inFlight) / float64(len(c.samples))
+		p.inFlight += float64(s.inFlight) / float64(len(c.samples))
 		switch s.outcome {
 		case unfinished:
 			youngest = now.Sub(s.start)
 			latencies = append(latencies, youngest)
 		case Answered:
-			latencies = append(latencies, s.latency)
+			latencies = append(latencies, max(1, s.latency))
 		case TimedOut:
 			latencies = append(latencies, timedOut)
 		}
 	}
 	if len(latencies) < smallestCohort/3 {
-		return r, false
+		return point{}, true
 	}
 	slices.Sort(latencies)
-	r.latency, r.quickest = latencies[len(latencies)/2], latencies[len(latencies)/4]
-	r.final = r.latency < youngest || youngest == timedOut || r.latency == timedOut
-	return r, true
+	p.latency = latencies[len(latencies)/2]
+	return p, p.latency < youngest || youngest == timedOut
 }
 
 // rejections measures, in standard deviations, how far rejected calls met more

@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -14,15 +15,16 @@ const (
 	// With no Retry-After, a pause starts at firstPause and grows while 429s persist.
 	firstPause, longestGuess = time.Second, 30 * time.Second
 
-	// A stray 429 with no Retry-After is not worth a pause. Two together are, and
+	// A stray 429 with no Retry-After is not worth a pause. Three together are, and
 	// so is a steady 7% or more.
-	strikeDecay, strikeLimit = 0.95, 1.9
+	strikeDecay, strikeLimit = 0.97, 2.8
 
 	// The learned rate stays nearly flat, has doubled after doublingPeriods, and then
 	// climbs steeply until it is dropped, as TCP's CUBIC probes for room. A period
-	// is the length of the pause, within these bounds.
+	// is the length of the pause, within these bounds, times the trust in the rate.
 	doublingPeriods, lastPeriod   = 20, 40
-	shortestPeriod, longestPeriod = time.Second, 15 * time.Second
+	shortestPeriod, longestPeriod = time.Second, 10 * time.Second
+	trustInEstimate, trustInTested = 0.5, 2
 )
 
 // A learner finds the rate of a server that only says 429. The calls that it
@@ -35,12 +37,14 @@ type learner struct {
 	resumed  mark // the count after the last pause, or at the first call
 
 	strikes     float64
+	blockedAt   mono.Instant // when the call that began the latest pause was sent
 	throttledAt mono.Instant // when the latest pause began
 	servedSince bool         // a call sent after that has been served
 	guess       time.Duration
 
 	rate           float64 // zero while calls are not paced
 	floor, ceiling float64 // for rate, during this pause
+	trust          float64
 	since          mono.Instant
 	period         time.Duration
 	nextAt         mono.Instant
@@ -99,36 +103,36 @@ func (l *learner) throttled(sentAt, now mono.Instant, asked time.Duration) time.
 		return 0
 	}
 
-	// Calls that were out when the pause began belong to it.
-	if sentAt > l.throttledAt {
-		if l.servedSince || l.guess == 0 {
-			l.guess, l.ceiling = firstPause, 0.95*l.rateAt(now)
-			l.floor = l.rate / 2
-		} else {
-			l.guess = min(l.guess*3/2, longestGuess)
-		}
-		l.throttledAt, l.servedSince = now, false
+	if sentAt > l.throttledAt { // otherwise it was out when the pause began, and belongs to it
+		l.beginPause(sentAt, now)
 	}
-	pause := asked
-	if asked == 0 {
-		pause = l.guess
-	}
-
-	l.since, l.period = now.Add(pause), max(shortestPeriod, min(pause, longestPeriod))
-	l.rate = max(l.floor, l.bearable(l.since))
-	if l.ceiling > 0 {
-		l.rate = min(l.rate, l.ceiling)
-	}
-	if l.rate > 0 {
-		l.rate = max(l.rate, 1/longestGuess.Seconds())
+	pause := cmp.Or(asked, l.guess)
+	l.since = now.Add(pause)
+	l.period = time.Duration(l.trust * float64(max(shortestPeriod, min(pause, longestPeriod))))
+	if l.rate = max(l.floor, l.bearable(l.blockedAt.Add(pause))); l.rate > 0 {
+		l.rate = max(min(l.rate, l.ceiling), 1/longestGuess.Seconds())
 	}
 	return pause
+}
+
+func (l *learner) beginPause(sentAt, now mono.Instant) {
+	switch failed := l.rateAt(now); {
+	case !l.servedSince && l.guess > 0: // the last pause was too short
+		l.guess = min(l.guess*3/2, longestGuess)
+	case failed == 0:
+		l.guess, l.floor, l.ceiling, l.trust = firstPause, 0, math.Inf(1), trustInEstimate
+	case failed > 1.01*l.rate && failed < 2*l.rate: // it crept over the limit, which is just below
+		l.guess, l.floor, l.ceiling, l.trust = firstPause, 0.92*failed, 0.95*failed, trustInTested
+	default:
+		l.guess, l.floor, l.ceiling, l.trust = firstPause, l.rate/2, 0.95*failed, trustInEstimate
+	}
+	l.blockedAt, l.throttledAt, l.servedSince = sentAt, now, false
 }
 
 // bearable returns the best rate of accepted calls from any mark to end.
 func (l *learner) bearable(end mono.Instant) (best float64) {
 	for _, m := range append(l.marks[:], l.resumed) {
-		if m.at != 0 {
+		if m.at != 0 && m.at <= l.blockedAt {
 			best = max(best, float64(l.accepted-m.accepted)/end.Sub(m.at).Seconds())
 		}
 	}

@@ -36,6 +36,7 @@ type window struct {
 	remaining int          // the lowest stated; unanswered calls are still to come off it
 	resetAt   mono.Instant // when there is more
 	asOf      mono.Instant // calls sent since then see a later count
+	openedAt  mono.Instant // calls sent before then count against an earlier window
 	guessed   bool         // the reset has passed, and no answer has confirmed it
 }
 
@@ -68,7 +69,10 @@ func (w *window) take(now mono.Instant, unanswered int) (wait time.Duration) {
 		if w.remaining > 0 && !w.guessed {
 			w.remaining = max(w.remaining, w.limit)
 		}
-		w.resetAt, w.asOf, w.guessed = now.Add(scoutEvery), now, true
+		if !w.guessed {
+			w.openedAt = now
+		}
+		w.resetAt, w.guessed = now.Add(scoutEvery), true
 		return 0
 	case w.remaining > unanswered:
 		return 0
@@ -121,7 +125,7 @@ func (q *Quota) Answer(sentAt mono.Instant, resp *http.Response) (pause time.Dur
 	switch {
 	case said.hasQuota:
 		q.window.update(said.quota, sentAt, now)
-	case resp != nil && q.window.guessed && sentAt >= q.window.asOf:
+	case resp != nil && q.window.guessed && sentAt >= q.window.openedAt:
 		q.window = window{} // the server has stopped saying
 	}
 	switch spent := said.hasQuota && said.quota.Remaining == 0 && said.quota.Reset > 0; {
@@ -162,8 +166,7 @@ func (q *Quota) pause(now mono.Instant, d time.Duration) {
 // update takes in a stated quota. Answers overtake one another, so a higher count
 // is believed only from a call that was sent after the lower one was heard.
 func (w *window) update(said hint.Quota, sentAt, now mono.Instant) {
-	later := !w.known || sentAt >= w.asOf
-	if !later && (w.guessed || said.Remaining >= w.remaining) {
+	if sentAt < w.openedAt || w.known && !w.guessed && sentAt < w.asOf && said.Remaining >= w.remaining {
 		return
 	}
 	resetAt := now.Add(min(said.Reset, longestPause))
@@ -171,7 +174,8 @@ func (w *window) update(said hint.Quota, sentAt, now mono.Instant) {
 	if sameWindow && resetAt.Sub(w.resetAt) < time.Second {
 		resetAt = min(resetAt, w.resetAt) // servers round up to whole seconds
 	}
-	*w = window{known: true, limit: max(said.Limit, said.Remaining), remaining: said.Remaining, resetAt: resetAt, asOf: now}
+	w.known, w.guessed, w.resetAt, w.asOf = true, false, resetAt, now
+	w.limit, w.remaining = said.Limit, said.Remaining
 }
 
 // A statement is what one response says, with absurd values dropped.

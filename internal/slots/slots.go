@@ -100,7 +100,7 @@ func (c *Compartment) Answered(slot *Slot, outcome adaptive.Outcome) {
 	defer c.mu.Unlock()
 	if c.learned != nil {
 		now := mono.Now()
-		c.learned.Finish(slot.ticket, outcome, now)
+		c.learned.Finish(slot.ticket, outcome, now, c.inFlight)
 		c.learned.Advance(now, c.inFlight)
 		c.dispatch()
 	}
