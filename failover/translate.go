@@ -65,10 +65,8 @@ func translateCookie(line string, named, served *endpoint) string {
 				continue // it becomes a cookie for the named host alone
 			}
 		case "path":
-			if rest, ok := served.relative(value); ok && value != "" && served.prefix != named.prefix {
-				if served.prefix == "" && rest == "/" {
-					rest = "" // the whole service, which includes the bare prefix
-				}
+			// "/" covers any prefix, and a __Host- cookie may have no other path.
+			if rest, ok := served.relative(value); ok && len(value) > 1 && served.prefix != named.prefix {
 				part = name + "=" + cmp.Or(strings.ReplaceAll(named.prefix, ";", "%3B")+rest, "/")
 			}
 		}

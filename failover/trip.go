@@ -107,7 +107,13 @@ func (t *trip) try(req *http.Request, previous outcome) outcome {
 	began := mono.Now()
 	o := t.send(req, at)
 	t.reached = t.reached || !o.refused
-	o.failed = t.judge(t.call, o, mono.Now().Sub(began))
+	judged := false
+	defer func() {
+		if !judged && o.resp != nil { // a hook has panicked
+			_ = o.resp.Body.Close()
+		}
+	}()
+	o.failed, judged = t.judge(t.call, o, mono.Now().Sub(began)), true
 	return o
 }
 

@@ -22,8 +22,9 @@ type keeper struct {
 // A renewal is one call of Token, which any number of calls wait for.
 type renewal struct {
 	reason string
-	done   chan struct{}
-	token  *token // set before done is closed, unless Token failed
+	done   chan struct{} // closed once token or err is set
+	token  *token
+	err    error
 }
 
 // An offer is what the keeper has for a call.
@@ -58,7 +59,8 @@ func (k *keeper) ask(mayRenew bool) offer {
 func (k *keeper) settle(t *token, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.renewal.token, k.renewal, k.failure = t, nil, err
+	k.renewal.token, k.renewal.err = t, err
+	k.renewal, k.failure = nil, err
 	if err != nil {
 		if k.pauses == nil {
 			k.pauses = backoff.NewExponentialBackOff(

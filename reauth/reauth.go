@@ -164,7 +164,12 @@ func (t *transport) replay(c call.Call, attempt replay.Attempt, old *token, reje
 		return decline("rewind_failed", err)
 	}
 	t.events.Report(c.Req, keel.Event{Kind: Replayed, Level: slog.LevelInfo, Reason: "rejected", Status: rejection.StatusCode})
-	return t.send(&again, token)
+	resp, err := t.send(&again, token)
+	if err == nil && resp.StatusCode == http.StatusUnauthorized {
+		rejection = resp
+		return decline("new_token", nil)
+	}
+	return resp, err
 }
 
 // send passes on a copy of req with token. The caller's own request never holds

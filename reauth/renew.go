@@ -30,10 +30,12 @@ func (t *transport) token(c call.Call) (*token, error) {
 		if _, err := c.Wait(o.await.done, call.Forever); err != nil {
 			return nil, failure(c.Req, fmt.Errorf("waiting for a token: %w", err), 0)
 		}
-		if o.await.token != nil {
-			return o.await.token, nil
+		renewed := o.await
+		if renewed.err == nil {
+			return renewed.token, nil
 		}
-		o = k.ask(false)
+		o = k.ask(false) // the old token may have some life left
+		o.failure = renewed.err
 	}
 	if o.token != nil {
 		return o.token, nil

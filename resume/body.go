@@ -77,7 +77,7 @@ func (b *body) read(p []byte) (int, error) {
 }
 
 func (b *body) mendable(err error) bool {
-	return err != nil && err != io.EOF && !b.isClosed() && keel.Transient(b.req, nil, err)
+	return err != nil && err != io.EOF && !b.isClosed() && keel.Transient(b.req, nil, err) //nolint:errorlint // only a bare EOF ends a body
 }
 
 func (b *body) decline(reason string, err error) {
