@@ -34,7 +34,7 @@ func parseDirectives(lines []string) directives {
 			argument = argument[1 : len(argument)-1]
 		}
 		seconds, _ := parseSeconds(argument)
-		switch strings.ToLower(trimSpace(name)) {
+		switch strings.ToLower(name) {
 		case "max-age":
 			lower(&d.maxAge, seconds)
 		case "max-stale":

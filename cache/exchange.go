@@ -1,9 +1,11 @@
 package cache
 
 import (
+	"context"
 	"net/http"
 	"time"
 
+	"github.com/keel/keel/internal/call"
 	"github.com/keel/keel/internal/replay"
 )
 
@@ -32,7 +34,11 @@ func (x *fetch) exchange() {
 }
 
 func (x *fetch) send(validating bool) (*http.Response, error) {
-	req := x.asked.Clone(x.flight)
+	var ctx context.Context = x.flight
+	if x.covered {
+		ctx = call.Edit(ctx, func(s *call.Scope) { s.NoHold = true })
+	}
+	req := x.asked.Clone(ctx)
 	if validating {
 		if req.Header == nil {
 			req.Header = http.Header{}
@@ -42,11 +48,12 @@ func (x *fetch) send(validating bool) (*http.Response, error) {
 	return x.Send(req)
 }
 
-// fail passes on an error or a transient status. Followers do not get it, since
-// it may be the leader's alone, and it never displaces an entry.
+// fail passes on an error or a transient status. Followers do not get it, since it
+// may be the leader's alone, unless the server gave it a lifetime. Even then it
+// never displaces a good entry.
 func (x *fetch) fail(resp *http.Response, err error, requested time.Time) {
-	if resp != nil {
-		if e, skip := x.admit(resp, requested); skip == "" && e.explicit && (x.seen.entry == nil || !x.seen.entry.successful()) {
+	if old := x.seen.entry; resp != nil && (old == nil || !old.successful()) {
+		if e, skip := x.admit(resp, requested); skip == "" && x.policy.shareable(e) {
 			x.record(resp, e)
 			return
 		}

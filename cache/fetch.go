@@ -27,11 +27,12 @@ var errAborted = errors.New("keel: cache: a layer below panicked or ended its go
 // caller who leads it can leave.
 type fetch struct {
 	*transport
-	memory *memory
-	flight *flight
-	seen   sighting
-	asked  *http.Request // a copy of the leader's request, which nothing below sees
-	plain  bool          // it has no condition or range, so ours may be added
+	memory  *memory
+	flight  *flight
+	seen    sighting
+	asked   *http.Request // a copy of the leader's request, which nothing below sees
+	plain   bool          // it has no condition or range, so ours may be added
+	covered bool          // a stale entry can stand in, so an open circuit need not hold the call
 
 	results    chan result
 	leaderGone chan struct{}
@@ -62,7 +63,7 @@ func (t *transport) newFetch(req *http.Request, plain bool, seen sighting, f *fl
 
 // A seat keeps the leader aboard until its body or its call ends.
 type seat struct {
-	call.Hold
+	call.Lease
 	flight *flight
 	call   call.Call
 }
@@ -89,7 +90,7 @@ func (x *fetch) lead(req *http.Request) (res result) {
 		x.body.call = c
 	}
 	s := &seat{flight: x.flight, call: c}
-	s.UntilCallEnds(req.Context(), res.resp, s)
+	s.UntilCallEnds(req.Context(), res.resp, s, nil)
 	return res
 }
 

@@ -149,7 +149,7 @@ func (p *Policy) reuse(e *entry, r *request, now time.Time) (how use, refresh, o
 
 // coversFailure reports whether e, which may be nil, may answer r in place of a failure.
 func (p *Policy) coversFailure(e *entry, r *request, now time.Time) bool {
-	if e == nil || !e.mayBeStale() {
+	if e == nil || !e.mayBeStale() || !e.fits(r) {
 		return false
 	}
 	fresh := p.freshFor(e, now)

@@ -56,8 +56,13 @@ const (
 	maxArrears   = 4096
 )
 
+// storeContext leaves a call at least half its time, should the Store hang.
 func storeContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(call.ForHook(ctx), storeTimeout)
+	timeout := storeTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = min(timeout, time.Until(deadline)/2)
+	}
+	return context.WithTimeout(call.ForHook(ctx), timeout)
 }
 
 func (d digest) String() string { return hex.EncodeToString(d[:]) }

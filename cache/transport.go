@@ -83,7 +83,7 @@ func (t *transport) read(r *request) (*http.Response, error) {
 
 		as := solo
 		// A hedge from above must not wait for the very request that it races.
-		if waits < maxWaits && r.mayShare() && call.ScopeOf(r.Context()).Racer == 0 {
+		if waits < maxWaits && r.mayShare() && call.ScopeOf(r.Context()).MayQueue() {
 			as = sharing
 		}
 		f, leads := t.state.Get().board(r.Context(), seen, as)
@@ -125,7 +125,9 @@ func (t *transport) lookup(req *http.Request) sighting {
 
 // lead fetches for r, and for whoever else boards f.
 func (t *transport) lead(r *request, seen sighting, f *flight) (*http.Response, error) {
-	res := t.newFetch(r.Request, r.plain(), seen, f).lead(r.Request)
+	x := t.newFetch(r.Request, r.plain(), seen, f)
+	x.covered = t.policy.coversFailure(seen.entry, r, time.Now())
+	res := x.lead(r.Request)
 	now := time.Now()
 	switch {
 	case res.confirmed != nil:
@@ -137,7 +139,7 @@ func (t *transport) lead(r *request, seen sighting, f *flight) (*http.Response, 
 			}
 		}
 		return resp, nil
-	case failed(r.Request, res.resp, res.err) && t.policy.coversFailure(seen.entry, r, now) && seen.entry.fits(r):
+	case failed(r.Request, res.resp, res.err) && t.policy.coversFailure(seen.entry, r, now):
 		replay.Discard(res.resp)
 		return t.hit(r, seen.entry, useOnError(), now, statusOf(res.resp), res.err), nil
 	}
