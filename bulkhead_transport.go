@@ -9,6 +9,7 @@ import (
 
 	"github.com/keel/keel/internal/adaptive"
 	"github.com/keel/keel/internal/call"
+	"github.com/keel/keel/internal/later"
 	"github.com/keel/keel/internal/mono"
 	"github.com/keel/keel/internal/settings"
 	"github.com/keel/keel/internal/slots"
@@ -76,6 +77,7 @@ type bulkheadTransport struct {
 	maxWait      time.Duration
 	key          KeyFunc
 	compartments *state.Cell[compartments]
+	batch        later.Batch
 	events       Reporter
 }
 
@@ -106,9 +108,18 @@ func (t *bulkheadTransport) Serve(c call.Call) (resp *http.Response, err error) 
 	if resp, err = t.Next.Serve(c); err != nil {
 		return nil, err
 	}
-	lease.UntilCallEnds(c.Req.Context(), resp, lease)
+	lease.UntilCallEnds(c.Req.Context(), resp, lease, t.batchFor(slot.Load))
 	t.learn(c, entry, &slot, resp, nil)
 	return resp, nil
+}
+
+// batchFor puts off watching a call's context only while slots are so plentiful
+// that nobody would miss an abandoned one for a moment.
+func (t *bulkheadTransport) batchFor(load slots.Load) *later.Batch {
+	if load.Limit == 0 || load.InFlight <= load.Limit/4 {
+		return &t.batch
+	}
+	return nil
 }
 
 // acquire returns a slot, or unpins entry and returns the call's error.
@@ -187,7 +198,7 @@ func (t *bulkheadTransport) reportLoad(req *http.Request, kind Kind, entry *comp
 
 // A lease is a slot that a call holds.
 type lease struct {
-	call.Hold
+	call.Lease
 	bulkhead *bulkheadTransport
 	entry    *compartment
 	observed *http.Request // nil if nobody listens

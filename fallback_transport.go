@@ -111,7 +111,7 @@ func (t *fallbackTransport) respond(c call.Call, sent replay.Attempt, failed *ht
 		replay.Discard(&http.Response{StatusCode: failed.StatusCode, Body: loan.body})
 		loan.body = nil
 	}
-	loan.UntilCallEnds(ctx, resp, loan)
+	loan.UntilCallEnds(ctx, resp, loan, nil)
 	return resp, nil
 }
 
@@ -120,7 +120,7 @@ func sameBody(a, b io.ReadCloser) bool { return reflect.ValueOf(a).Comparable() 
 // A loan is what Respond was given. Its answer may be built on any of it, so it
 // lasts until that answer's body ends, or not at all if that is in memory.
 type loan struct {
-	call.Hold
+	call.Lease
 	req    *http.Request
 	body   io.ReadCloser // of the failed response; may be nil
 	cancel context.CancelFunc

@@ -91,7 +91,7 @@ func (t *hedgeTransport) Serve(c call.Call) (*http.Response, error) {
 		return t.Next.Serve(c)
 	}
 	if c.Pending() { // the racers share one deadline
-		return call.Watch(c, call.Limits{}, t)
+		return call.Watch(c, nil, t)
 	}
 
 	req, small, err := inMemory(c.Req)

@@ -13,7 +13,9 @@ import (
 func adaptive() keel.Policy { return &keel.Bulkhead{Adaptive: true} }
 
 func TestStormAdaptiveLeavesAHealthyHostAlone(t *testing.T) {
-	mixed := func(share float64) sim.Origin { return sim.LogNormal(10*ms, 0.3).With(sim.AddLatency(sec).Share(share)) }
+	mixed := func(share float64) sim.Origin {
+		return sim.LogNormal(10*ms, 0.3).With(sim.AddLatency(sec).Share(share))
+	}
 	jump := sim.Poisson(200, 20*sec).Then(sim.Poisson(1000, 5*sec))
 	for name, storm := range map[string]sim.Storm{
 		"mixed":              {Traffic: sim.Poisson(200, 40*sec), Origin: mixed(0.1)},

@@ -168,7 +168,9 @@ func TestStormEverythingSlows(t *testing.T) {
 	})
 }
 
-func following() keel.Policy { return keel.NewChain(&keel.Retry{}, &keel.RateLimit{FollowServer: true}) }
+func following() keel.Policy {
+	return keel.NewChain(&keel.Retry{}, &keel.RateLimit{FollowServer: true})
+}
 
 func TestStormQuota(t *testing.T) {
 	for name, c := range map[string]struct {

@@ -1,6 +1,7 @@
 package keel
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keel/keel/internal/call"
+	"github.com/keel/keel/internal/later"
 	"github.com/keel/keel/internal/replay"
 	"github.com/keel/keel/internal/settings"
 	"github.com/keel/keel/internal/table"
@@ -50,12 +52,13 @@ func (t *Timeout) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 	if err := check.Err(); err != nil {
 		return nil, err
 	}
-	return &timeoutTransport{call.Over(next), *t, NewReporter(next, "timeout", "")}, nil
+	return &timeoutTransport{Layer: call.Over(next), settings: *t, events: NewReporter(next, "timeout", "")}, nil
 }
 
 type timeoutTransport struct {
 	call.Layer
 	settings Timeout
+	batch    later.Batch
 	events   Reporter
 }
 
@@ -64,71 +67,79 @@ func (t *timeoutTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 }
 
 func (t *timeoutTransport) Serve(c call.Call) (*http.Response, error) {
-	if total := t.limit(c, call.Total).after; total > 0 {
+	if total := t.Allowance(c, call.Total); total > 0 {
 		c = c.Within(total, t)
 	}
 	if t.settings.Headers == 0 && t.settings.Idle == 0 {
 		return t.Next.Serve(c)
 	}
-	return call.Watch(c, call.Limits{
-		Headers:    t.limit(c, call.Headers).after,
-		Idle:       t.limit(c, call.Idle).after,
-		StreamIdle: t.limit(c, call.StreamIdle).after,
-		Owner:      t,
-	}, t.Next)
-}
-
-// A timeLimit is a limit as it applies to one call.
-type timeLimit struct {
-	after   time.Duration // zero if off
-	setting string        // that governs it
-}
-
-func (t *timeoutTransport) limit(c call.Call, which call.Limit) timeLimit {
-	own, override := timeLimit{t.settings.Idle, "Timeout.Idle"}, timeLimit{c.Scope.Override.Idle, "Override.Idle"}
-	switch which {
-	case call.Total:
-		own, override = timeLimit{t.settings.Total, "Timeout.Total"}, timeLimit{c.Scope.Override.Total, "Override.Total"}
-	case call.Headers:
-		own, override = timeLimit{t.settings.Headers, "Timeout.Headers"}, timeLimit{c.Scope.Override.Headers, "Override.Headers"}
+	if t.settings.Patient > 0 && !c.Above.Idempotent {
+		c.Above.Idempotent = replay.Rewindable(c.Req) && replay.Idempotent(c.Req)
 	}
+	return call.Watch(c, t, t.Next)
+}
 
+// Allowance implements call.Timekeeper.
+func (t *timeoutTransport) Allowance(c call.Call, limit call.Limit) time.Duration {
+	own, override, _ := t.setting(c, limit)
 	switch {
-	case own.after == 0 || override.after < 0:
-		return timeLimit{}
-	case override.after > 0:
+	case own == 0 || override < 0:
+		return 0
+	case override > 0:
 		return override
-	case t.settings.Patient > own.after && (which == call.StreamIdle || which == call.Headers && !safeToResend(c)):
-		return timeLimit{t.settings.Patient, "Timeout.Patient"}
+	case limit == call.StreamIdle, limit == call.Headers && !c.Above.Idempotent:
+		return max(own, t.settings.Patient)
 	}
 	return own
 }
 
-func safeToResend(c call.Call) bool {
-	return c.Above.Idempotent || replay.Rewindable(c.Req) && replay.Idempotent(c.Req)
+func (t *timeoutTransport) setting(c call.Call, limit call.Limit) (own, override time.Duration, field string) {
+	switch limit {
+	case call.Total:
+		return t.settings.Total, c.Scope.Override.Total, "Total"
+	case call.Headers:
+		return t.settings.Headers, c.Scope.Override.Headers, "Headers"
+	default:
+		return t.settings.Idle, c.Scope.Override.Idle, "Idle"
+	}
+}
+
+// Batch implements call.Timekeeper. A total that is put off still passes on time.
+// The other limits are timed from when the batch runs, at most 1% late.
+func (t *timeoutTransport) Batch(c call.Call) *later.Batch {
+	under := func(least, own, override time.Duration) bool { return own > 0 && cmp.Or(override, own) < least }
+	s, o := &t.settings, &c.Scope.Override
+	if under(5*later.Delay, s.Total, o.Total) || under(100*later.Delay, s.Headers, o.Headers) || under(100*later.Delay, s.Idle, o.Idle) {
+		return nil
+	}
+	return &t.batch
 }
 
 // Expired implements call.Timekeeper.
-func (t *timeoutTransport) Expired(c call.Call, which call.Limit, below error) error {
-	limit := t.limit(c, which)
+func (t *timeoutTransport) Expired(c call.Call, limit call.Limit, below error) error {
 	what := "the response body stalled for"
-	switch which {
+	switch limit {
 	case call.Total:
 		what = "the call did not finish within"
 	case call.Headers:
 		what = "no response headers within"
 	}
+	allowance := t.Allowance(c, limit)
+	own, override, field := t.setting(c, limit)
+	governing := "Timeout." + field
+	if override > 0 {
+		governing = "Override." + field
+	} else if allowance != own {
+		governing = "Timeout.Patient"
+	}
 
 	err := &Error{
 		Policy: "timeout", Key: table.Origin(c.Req.URL).String(), Err: ErrTimeout,
-		detail: fmt.Sprintf("%s %v (%s)", what, limit.after, limit.setting),
+		detail: fmt.Sprintf("%s %v (%s)", what, allowance, governing),
 	}
 	if inner, ok := errors.AsType[*Error](below); ok {
 		err.Attempts, err.last = inner.Attempts, inner.last
 	}
-	_, field, _ := strings.Cut(limit.setting, ".")
-	t.events.reportOutcome(c, nil, err, Event{
-		Kind: TimedOut, Level: slog.LevelWarn, Reason: strings.ToLower(field), Duration: limit.after,
-	})
+	t.events.reportOutcome(c, nil, err, Event{Kind: TimedOut, Level: slog.LevelWarn, Reason: strings.ToLower(field), Duration: allowance})
 	return err
 }

@@ -1,7 +1,6 @@
 package call
 
 import (
-	"context"
 	"io"
 	"net/http"
 	"reflect"
@@ -16,10 +15,9 @@ type Releaser interface{ Release(readErr error) }
 // two, and the body wrapper if this is the first, take one allocation.
 type Hold struct {
 	owner    Releaser
-	inner    *Hold       // attached earlier to the same body
-	stop     func() bool // forgets the context
+	inner    *Hold // attached earlier to the same body
 	released atomic.Bool
-	eager    bool // also released when the call ends
+	eager    bool // also released when a timeout passes
 	body     body
 }
 
@@ -30,50 +28,38 @@ func (h *Hold) UntilBodyEnds(resp *http.Response, owner Releaser) {
 	h.attach(resp)
 }
 
-// UntilCallEnds is UntilBodyEnds, and also releases owner when ctx ends or a
-// timeout passes, so that a caller who abandons the body leaks nothing.
-func (h *Hold) UntilCallEnds(ctx context.Context, resp *http.Response, owner Releaser) {
-	h.owner, h.eager = owner, true
-	if h.attach(resp) && ctx.Done() != nil {
-		h.stop = context.AfterFunc(ctx, h.abandon)
-	}
-}
-
-func (h *Hold) attach(resp *http.Response) (held bool) {
+func (h *Hold) attach(resp *http.Response) {
 	b, shared := resp.Body.(*body)
 	if !shared {
 		if !Streams(resp) {
 			h.release(nil)
-			return false
+			return
 		}
 		b = &h.body
 		b.src, resp.Body = resp.Body, b
 	}
 	h.inner = b.holds.Load()
 	b.holds.Store(h)
-	if h.eager && b.watch != nil && b.watch.expired.Load() {
+	if h.eager && b.watch != nil && b.watch.state.Load() == expired {
 		h.abandon()
 	}
-	return true
 }
 
 func (h *Hold) abandon() { h.release(nil) }
 
 func (h *Hold) release(err error) {
-	if h.released.CompareAndSwap(false, true) {
+	if !h.released.Load() && h.released.CompareAndSwap(false, true) {
 		h.owner.Release(err)
 	}
 }
 
 // end releases the holds innermost first, the order in which they were attached.
 func (h *Hold) end(err error) {
-	if h == nil {
+	if h.inner == nil {
+		h.release(err)
 		return
 	}
 	defer h.release(err) // even if a user's hook panics in an inner one
-	if h.stop != nil {
-		h.stop()
-	}
 	h.inner.end(err)
 }
 
@@ -125,7 +111,12 @@ func (b *body) Read(p []byte) (n int, err error) {
 }
 
 func (b *body) Close() error {
-	b.closed.Store(true)
+	for h := b.holds.Load(); h != nil; h = h.inner {
+		if !h.released.Load() {
+			b.closed.Store(true)
+			break
+		}
+	}
 	defer b.end(nil)
 	return b.src.Close()
 }
@@ -137,7 +128,9 @@ func (b *body) end(err error) {
 	if b.watch != nil {
 		b.watch.finish()
 	}
-	b.holds.Load().end(err)
+	if h := b.holds.Load(); h != nil {
+		h.end(err)
+	}
 }
 
 // abandon releases what must not wait for a caller who may never read again.

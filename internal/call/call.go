@@ -29,10 +29,10 @@ type Call struct {
 	Above Above
 }
 
-// Above is what a Retry tells the layers below it.
+// Above is what the layers above have settled about the request.
 type Above struct {
-	Retries    bool // it will deal with a failure
-	Idempotent bool // it holds the request safe to send again, whatever its method
+	Retries    bool // a Retry will deal with a failure
+	Idempotent bool // it is safe to send again, whatever its method
 }
 
 // Begin starts the record for a request that comes from outside the chain.

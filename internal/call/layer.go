@@ -71,7 +71,7 @@ func (e *edge) Serve(c Call) (*http.Response, error) {
 		return nil, c.Err()
 	}
 	if c.Pending() {
-		return Watch(c, Limits{}, e)
+		return Watch(c, nil, e)
 	}
 	req, body := upload.Follow(c.Req)
 	resp, err := e.to.RoundTrip(req)

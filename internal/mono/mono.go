@@ -21,6 +21,9 @@ var processStart = time.Now()
 // Now returns the current Instant.
 func Now() Instant { return Instant(time.Since(processStart) + lead) }
 
+// Virtual reports whether the caller runs in a synctest bubble.
+func Virtual() bool { return Now() < Instant(lead) }
+
 // Add returns i+d, or Never if that overflows.
 func (i Instant) Add(d time.Duration) Instant {
 	if sum := i + Instant(d); d < 0 || sum >= i {

@@ -95,7 +95,9 @@ func splitHostPort(hostPort string) (host string, port uint16, ok bool) {
 }
 
 // HostPort returns an origin's parts, and ok false for any other key.
-func (k Key) HostPort() (host string, port uint16, ok bool) { return k.name, k.port, k.scheme != custom }
+func (k Key) HostPort() (host string, port uint16, ok bool) {
+	return k.name, k.port, k.scheme != custom
+}
 
 // String returns an origin as "https://host:443", and any other key as it is.
 func (k Key) String() string {

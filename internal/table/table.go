@@ -3,6 +3,7 @@ package table
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -25,8 +26,9 @@ const (
 // are used again and again and those whose *T says that it is Troubled. A flood
 // of new keys therefore displaces only its own kind.
 type Table[T any] struct {
-	index sync.Map      // Key to *Entry[T]
-	added atomic.Uint32 // the table's clock: how many entries were ever added
+	index  sync.Map                 // Key to *Entry[T]
+	recent atomic.Pointer[Entry[T]] // likely the busiest, and found without hashing
+	added  atomic.Uint32            // the table's clock: how many entries were ever added
 
 	mu      sync.Mutex
 	entries []*Entry[T]
@@ -49,11 +51,17 @@ func (t *Table[T]) Empty() bool { return t.added.Load() == 0 }
 
 // Find returns key's entry, or nil.
 func (t *Table[T]) Find(key Key) *Entry[T] {
-	found, ok := t.index.Load(key)
-	if !ok {
-		return nil
+	e := t.recent.Load()
+	if e == nil || e.key != key || e.pins.Load() < 0 {
+		found, ok := t.index.Load(key)
+		if !ok {
+			return nil
+		}
+		// Only now and then, so that callers of many hosts do not fight over the word.
+		if e = found.(*Entry[T]); rand.Uint32()%64 == 0 {
+			t.recent.Store(e)
+		}
 	}
-	e := found.(*Entry[T])
 	if now := t.added.Load(); e.lastUsedAt.Load() != now {
 		e.lastUsedAt.Store(now)
 	}
