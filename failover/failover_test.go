@@ -272,7 +272,9 @@ func TestAPanicInWhenClosesTheResponse(t *testing.T) {
 	transport, err := (&failover.Policy{
 		Endpoints: []string{"http://a.test"},
 		When:      func(*http.Request, *http.Response, error) bool { panic("bug") },
-	}).Wrap(transportFunc(func(*http.Request) (*http.Response, error) { return &http.Response{StatusCode: http.StatusOK, Body: body}, nil }))
+	}).Wrap(transportFunc(func(*http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
+	}))
 	require.NoError(t, err)
 	assert.PanicsWithValue(t, "bug", func() { _, _ = (&http.Client{Transport: transport}).Get("http://a.test") })
 	assert.EqualValues(t, 1, body.closes.Load())

@@ -107,13 +107,7 @@ func (t *trip) try(req *http.Request, previous outcome) outcome {
 	began := mono.Now()
 	o := t.send(req, at)
 	t.reached = t.reached || !o.refused
-	judged := false
-	defer func() {
-		if !judged && o.resp != nil { // a hook has panicked
-			_ = o.resp.Body.Close()
-		}
-	}()
-	o.failed, judged = t.judge(t.call, o, mono.Now().Sub(began)), true
+	call.Guard(o.resp, func() { o.failed = t.judge(t.call, o, mono.Now().Sub(began)) })
 	return o
 }
 

@@ -165,7 +165,10 @@ func (t *transport) replay(c call.Call, attempt replay.Attempt, old *token, reje
 	}
 	t.events.Report(c.Req, keel.Event{Kind: Replayed, Level: slog.LevelInfo, Reason: "rejected", Status: rejection.StatusCode})
 	resp, err := t.send(&again, token)
-	if err == nil && resp.StatusCode == http.StatusUnauthorized {
+	switch {
+	case keel.IsRefusal(err):
+		return decline("refused", err)
+	case err == nil && resp.StatusCode == http.StatusUnauthorized:
 		rejection = resp
 		return decline("new_token", nil)
 	}

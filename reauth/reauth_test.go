@@ -166,6 +166,15 @@ func TestAServerThatRejectsEveryTokenCausesOneRenewalASecond(t *testing.T) {
 	})
 }
 
+func TestThe401IsKeptWhenTheReplayIsRefused(t *testing.T) {
+	inMemory(t, func(t *testing.T, a *api) {
+		a.use(a.policy, &keel.RateLimit{PerSecond: 1, MaxWait: keel.NoWait})
+		a.revoked.Store(1)
+		assert.Equal(t, "denied", a.get())
+		assert.Equal(t, []string{"refused"}, a.events.Reasons(reauth.Declined))
+	})
+}
+
 func TestATokenStaysWithItsPolicy(t *testing.T) {
 	inMemory(t, func(t *testing.T, a *api) {
 		assert.Equal(t, "t1", a.get())

@@ -113,7 +113,8 @@ func (b *body) giveUp(reason string, cause, detail error) error {
 		return http.ErrBodyReadAfterClose
 	}
 	_ = b.src.Close()
-	if errors.Is(detail, io.EOF) { // from a try that lost its connection; a reader could take it for the end
+	// How a try failed must not pass for the body's end, or for a call that never left.
+	if errors.Is(detail, io.EOF) || keel.IsRefusal(detail) {
 		detail = errors.New(detail.Error())
 	}
 	err := &keel.Error{Policy: "resume", Key: table.Origin(b.req.URL).String(), Err: fmt.Errorf("%w; %w", cause, detail)}

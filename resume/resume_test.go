@@ -174,6 +174,16 @@ func TestWithoutProgressItGivesUpInBoundedTimeAndTries(t *testing.T) {
 	}
 }
 
+func TestACircuitThatStaysOpenIsNotTheBodysError(t *testing.T) {
+	httptestutil.EachProtocolInMemory(t, func(t *testing.T, cfg httptestutil.Config) {
+		d := newDownload(t, cfg, httptestutil.CutBody(4, v1()))
+		d.policies = append(d.policies, &keel.Breaker{ConsecutiveFailures: 1, BreakFor: time.Hour})
+		_, err := d.read()
+		require.ErrorContains(t, err, "circuit open")
+		assert.False(t, keel.IsRefusal(err))
+	})
+}
+
 func TestABlockedReadEndsWithCloseOrTheCall(t *testing.T) {
 	for name, steps := range map[string][]http.Handler{
 		"in the first body": {httptestutil.StallBody(4, v1())},
