@@ -66,20 +66,32 @@ func (x *fetch) provenance(resp *http.Response) (skip string) {
 	if sent.Response != nil && sent.Response != asked.Response {
 		return skipIndirect // a client below followed a redirect, which may lead elsewhere next time
 	}
-	if credential.Added(asked, sent, x.policy.CredentialHeaders) || rewritten(asked, sent) {
+	added, removed := variedBelow(asked, resp)
+	if added || credential.Added(asked, sent, x.policy.CredentialHeaders) || rewritten(asked, sent) {
 		if known, _ := x.personal.ContainsOrAdd(table.Origin(asked.URL), struct{}{}); !known {
-			x.warn(asked, Miss, credentialsBelow, resp.StatusCode, nil)
+			x.warn(asked, Disabled, credentialsBelow, resp.StatusCode, nil)
 		}
 		return credentialsBelow
 	}
-	vary := varyOf(resp.Header)
-	if resp.Header.Get("Content-Encoding") == "" { // whoever asked for an encoding has undone it
-		vary = slices.DeleteFunc(vary, func(name string) bool { return name == "Accept-Encoding" })
-	}
-	if selectionOf(asked.Header, vary) != selectionOf(sent.Header, vary) {
+	if removed {
 		return skipVary
 	}
 	return ""
+}
+
+// variedBelow reports whether a layer below set or removed a header that resp varies by.
+func variedBelow(asked *http.Request, resp *http.Response) (added, removed bool) {
+	for _, name := range varyOf(resp.Header) {
+		switch sent := linesOf(resp.Request.Header, name); {
+		case slices.Equal(sent, linesOf(asked.Header, name)):
+		case name == "Accept-Encoding" && resp.Header.Get("Content-Encoding") == "": // it undid what it asked for
+		case len(sent) > 0:
+			added = true
+		default:
+			removed = true
+		}
+	}
+	return added, removed
 }
 
 // rewritten reports whether a layer below changed the URL in a way that may name

@@ -33,7 +33,7 @@ func parseDirectives(lines []string) directives {
 		if len(argument) > 1 && argument[0] == '"' && argument[len(argument)-1] == '"' {
 			argument = argument[1 : len(argument)-1]
 		}
-		seconds, _ := parseSeconds(argument)
+		seconds := parseSeconds(argument)
 		switch strings.ToLower(name) {
 		case "max-age":
 			lower(&d.maxAge, seconds)
@@ -106,10 +106,10 @@ func closingQuote(s string, open int) (int, bool) {
 
 func trimSpace(s string) string { return strings.Trim(s, " \t") }
 
-// parseSeconds reads a whole number of seconds, up to longest.
-func parseSeconds(s string) (time.Duration, bool) {
-	n, ok := parseDigits(s, int64(longest/time.Second))
-	return time.Duration(n) * time.Second, ok
+// parseSeconds reads a whole number of seconds, up to longest. Anything else is 0.
+func parseSeconds(s string) time.Duration {
+	n, _ := parseDigits(s, int64(longest/time.Second))
+	return time.Duration(n) * time.Second
 }
 
 // parseDigits reads a decimal number with no sign, and saturates at limit.

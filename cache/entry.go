@@ -114,7 +114,7 @@ func (e *entry) length() int64 { return e.header.length() + e.trailer.length() +
 // footprint is what counts against MaxBytes: an upper estimate of the heap that
 // e takes, with its key and its places in the tables.
 func (e *entry) footprint() int64 {
-	const perEntry, perValue = 1024, 80
+	const perEntry, perValue = 1536, 80
 	values := e.header.count() + e.trailer.count() + len(e.vary)
 	text := e.header.length() + e.trailer.length()
 	return perEntry + int64(values)*perValue + text + text/4 + int64(cap(e.body))

@@ -14,6 +14,7 @@ const (
 	Stored        keel.Kind = "cache_stored"         // a response with Status became an entry
 	NotStored     keel.Kind = "cache_not_stored"     // a response with Status did not
 	Invalidated   keel.Kind = "cache_invalidated"    // a write dropped its URL's entries
+	Disabled      keel.Kind = "cache_disabled"       // nothing more is cached for Origin
 	RefreshFailed keel.Kind = "cache_refresh_failed" // a fetch that no caller awaited ended in Status or Err
 	StoreFailed   keel.Kind = "cache_store_failed"   // the Store gave Err, and the call went on without it
 )

@@ -106,7 +106,7 @@ func (x *fetch) quit(c call.Call) result {
 	if res.resp != nil {
 		_ = res.resp.Body.Close()
 	}
-	if !errors.Is(res.err, x.flight.Err()) && !errors.Is(res.err, context.Cause(x.flight)) {
+	if !errors.Is(res.err, context.Cause(x.flight)) {
 		res.err = c.Err()
 	}
 	return result{err: res.err}

@@ -24,7 +24,7 @@ func (e *entry) readFreshness(header http.Header) {
 	}
 	var age time.Duration
 	for item := range listItems(header["Age"]) {
-		age, _ = parseSeconds(item)
+		age = parseSeconds(item)
 		break
 	}
 	e.initialAge = max(between(date, arrival), age+between(e.requested, e.received))

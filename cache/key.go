@@ -96,12 +96,17 @@ func selectionOf(header http.Header, names []string) digest {
 	return sha256.Sum256(text)
 }
 
-// linesOf returns a request header in all its spellings.
+// linesOf returns a request header in all its spellings, in the order of HTTP/1.1.
 func linesOf(header http.Header, name string) (lines []string) {
-	for spelling, values := range header {
+	spellings := make([]string, 0, 2)
+	for spelling := range header {
 		if len(spelling) == len(name) && strings.EqualFold(spelling, name) {
-			lines = joined(lines, values)
+			spellings = append(spellings, spelling)
 		}
+	}
+	slices.Sort(spellings)
+	for _, spelling := range spellings {
+		lines = joined(lines, header[spelling])
 	}
 	return lines
 }

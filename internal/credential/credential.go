@@ -12,49 +12,6 @@ import (
 // A Print is a digest of a request's credentials; zero if it has none.
 type Print [sha256.Size]byte
 
-// IsHeader reports whether a header carries a credential, by the look of its name.
-func IsHeader(name string) bool {
-	if commonplace(name) {
-		return false
-	}
-	if containsFold(name, "idempotency") || containsFold(name, "websocket") {
-		return false // these keys differ for each request, and name nobody
-	}
-	return containsAny(name, "auth", "cookie", "key", "token", "secret", "session", "credential", "passw", "passphrase",
-		"signature", "jwt", "assertion", "bearer", "hmac", "ticket", "oidc", "client-cert")
-}
-
-// selectsUser reports whether a header that is no secret says on whose behalf a
-// request is made, as Stripe-Account and Impersonate-User do.
-func selectsUser(name string) bool {
-	return !commonplace(name) && !containsFold(name, "agent") &&
-		containsAny(name, "user", "tenant", "account", "customer", "organi", "org-id", "orgid", "project", "workspace",
-			"client-id", "identity", "principal", "impersonat", "behalf", "sudo")
-}
-
-// commonplace spares the headers of most requests the search for words.
-func commonplace(name string) bool {
-	switch name {
-	case "Accept", "Accept-Encoding", "Accept-Language", "Cache-Control", "Content-Type", "User-Agent":
-		return true
-	}
-	return false
-}
-
-func containsAny(s string, words ...string) bool {
-	return slices.ContainsFunc(words, func(word string) bool { return containsFold(s, word) })
-}
-
-// containsFold reports whether s holds word, which starts with a lower-case letter, in any case.
-func containsFold(s, word string) bool {
-	for ; len(s) >= len(word); s = s[1:] {
-		if s[0]|0x20 == word[0] && strings.EqualFold(s[:len(word)], word) {
-			return true
-		}
-	}
-	return false
-}
-
 // Of digests req's userinfo, every header that IsHeader or that names a user or
 // an account, and the extra headers named. Requests with the same Print may see
 // each other's responses.
@@ -75,8 +32,7 @@ func Added(asked, sent *http.Request, extra []string) bool {
 }
 
 func identifies(name string, extra []string) bool {
-	return IsHeader(name) || selectsUser(name) ||
-		slices.ContainsFunc(extra, func(e string) bool { return strings.EqualFold(e, name) })
+	return kindOf(name) != ordinary || slices.ContainsFunc(extra, func(e string) bool { return strings.EqualFold(e, name) })
 }
 
 func userinfo(req *http.Request) string {
@@ -102,7 +58,7 @@ func Tenant(req *http.Request) Print {
 		if strings.HasPrefix(value, "AWS4-") { // "AWS4-HMAC-SHA256 Credential=KEY/date/..., Signature=..."
 			value, _, _ = strings.Cut(value, "/")
 		}
-		return value, IsHeader(name) && !containsFold(name, "signature")
+		return value, kindOf(name) == secret
 	})
 }
 
