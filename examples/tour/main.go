@@ -54,16 +54,16 @@ func run(ctx context.Context, args []string, out *screen, stderr io.Writer) (exi
 		fmt.Fprint(out, contents(t.scenes))
 		return 0
 	}
-	if *realTime {
-		t.clock = clockAt(1)
-	}
 	if *only != "" {
 		found, ok := find(t.scenes, *only)
 		if !ok {
 			fmt.Fprintf(stderr, "tour: there is no scene %q. Give one of these names or numbers:\n\n%s", *only, contents(t.scenes))
 			return exitUsage
 		}
-		t.scenes = []scene{found}
+		t.scenes, *realTime = []scene{found}, *realTime || found.realTime
+	}
+	if *realTime {
+		t.clock = clockAt(1)
 	}
 
 	switch err := t.show(ctx, out); {

@@ -43,7 +43,7 @@ func wrap() scene {
 func fallbacks() scene {
 	return scene{
 		name: "fallbacks", title: "Fallbacks",
-		lesson: "One fallback for an open circuit and one for the rest: no call sees an error.",
+		lesson: "One fallback for an open circuit, one for the rest: no call sees an error.",
 		chain: func(t clock) keel.Chain {
 			return breaker().chain(t).Outside(
 				&keel.Fallback{

@@ -22,8 +22,8 @@ func againstQuota(ctx context.Context, s *stage) {
 func noPolicy() scene {
 	return scene{
 		name: "no-policy", title: "No policy",
-		lesson: "The server allows 3 requests in 5s and answers the rest with 429. The caller pauses 0.5s " +
-			"after each call. Three pass, and the rest fail until the window turns.",
+		lesson: "The server allows 3 requests in 5s and answers the rest with 429. Calls are 0.5s " +
+			"apart, so three pass and the rest fail until the window turns.",
 		chain: func(clock) keel.Chain {
 			return keel.NewChain()
 		},
@@ -87,7 +87,7 @@ func forever() scene {
 func exponential() scene {
 	return scene{
 		name: "exponential", title: "Exponential",
-		lesson: "Waits that double get every call through too, with far fewer requests a call.",
+		lesson: "Waits that double get every call through too, with far fewer requests.",
 		chain: func(t clock) keel.Chain {
 			return keel.NewChain(&keel.Retry{MaxAttempts: 7, Delay: 200 * t.Millisecond, Multiplier: 2})
 		},
