@@ -16,7 +16,10 @@ import (
 
 	"github.com/keel/keel"
 	"github.com/keel/keel/cache"
+	"github.com/keel/keel/failover"
 	"github.com/keel/keel/httptestutil"
+	"github.com/keel/keel/reauth"
+	"github.com/keel/keel/resume"
 )
 
 func TestEntriesAndFetchesAreKeptApartByCredentials(t *testing.T) {
@@ -101,6 +104,36 @@ func TestCredentialsAddedBelowDoNotLeak(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestReauthBelowDoesNotLeakBetweenChains(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.Script(echo("Authorization"))
+		policy := &cache.Policy{}
+		for _, user := range []string{"alice", "bob"} {
+			r.use(policy, &resume.Policy{}, &keel.Retry{}, &reauth.Policy{
+				Origins: []string{r.URL},
+				Token:   func(context.Context) (string, time.Time, error) { return user, time.Now().Add(time.Hour), nil },
+			})
+			assert.Equal(t, "Bearer "+user, r.get().body)
+		}
+		r.use(policy)
+		assert.Empty(t, r.get().body)
+	})
+}
+
+func TestAnAnswerFromAnotherEndpointIsStored(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		backup := httptestutil.Config{InMemory: true}.NewServer(t, ok("backup", forAMinute))
+		transport, err := keel.NewChain(
+			&cache.Policy{}, &resume.Policy{}, &failover.Policy{Endpoints: []string{r.URL, backup.URL + "/v2"}},
+		).Wrap(r.Transport(backup))
+		require.NoError(t, err)
+		r.client = &http.Client{Transport: transport}
+		r.Script(reply(503, ""))
+		assert.Equal(t, "backup", r.get("Authorization: a").body)
+		assert.True(t, r.get("Authorization: a").cached())
+	})
 }
 
 func TestHarmlessHeadersAddedBelowDoNotStopCaching(t *testing.T) {

@@ -23,7 +23,7 @@ type word struct {
 // words are by first letter, so that one pass over a name finds them all. Every
 // cache hit looks at every header's name.
 var words = [...][]word{
-	'a': {{"account", user}, {"agent", software}, {"assertion", secret}, {"auth", secret}},
+	'a': {{"account", user}, {"assertion", secret}, {"auth", secret}},
 	'b': {{"bearer", secret}, {"behalf", user}},
 	'c': {{"client-cert", secret}, {"client-id", user}, {"cookie", secret}, {"credential", secret}, {"customer", user}},
 	'h': {{"hmac", signature}},
@@ -34,7 +34,7 @@ var words = [...][]word{
 	'p': {{"passphrase", secret}, {"passw", secret}, {"principal", user}, {"project", user}},
 	's': {{"secret", secret}, {"session", secret}, {"signature", signature}, {"sudo", user}},
 	't': {{"tenant", user}, {"ticket", secret}, {"token", secret}},
-	'u': {{"user", user}},
+	'u': {{"user", user}, {"user-agent", software}},
 	'w': {{"websocket", nonce}, {"workspace", user}},
 }
 
