@@ -207,7 +207,7 @@ func (p *passage) judge(resp *http.Response, err error) (circuit.Outcome, string
 	case throttled || s.When != nil && p.call.Cancelled():
 		return circuit.Neutral, ""
 	case s.SlowCall > 0 && mono.Now().Sub(p.began) > s.SlowCall:
-		return circuit.Failure, "a slow call (Breaker.SlowCall)"
+		return circuit.Failure, "a slow answer (Breaker.SlowCall)"
 	}
 	return circuit.Success, ""
 }

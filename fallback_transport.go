@@ -101,7 +101,7 @@ func (t *fallbackTransport) respond(c call.Call, sent replay.Attempt, failed *ht
 
 	resp, err = t.settings.Respond(loan.req, failed, failure)
 	if resp, err = call.Repair(c.Req, resp, err); err != nil {
-		return nil, err
+		return nil, c.Explain(err)
 	}
 	switch {
 	case failed == nil:

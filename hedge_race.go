@@ -153,13 +153,17 @@ func (r *race) finish(runner *racer) {
 	if runner.panicked != nil {
 		runner.panicked()
 	}
+	if !runner.won && !r.mayTryAgainAfter(runner) {
+		r.hedges = 0
+	}
 	if r.best == nil || runner.rank() >= r.best.rank() {
 		r.best, runner = runner, r.best
 	}
 	if runner != nil {
 		runner.discard()
 	}
-	if r.running == 0 && !r.best.won && r.worthAnotherTry() {
+	// A Retry above deals better with a failure: it backs off first.
+	if r.running == 0 && !r.best.won && !r.call.Above.Retries {
 		r.hedge("failed")
 	}
 }
@@ -177,20 +181,18 @@ func (r *racer) rank() int {
 	return 0
 }
 
-// worthAnotherTry reports whether to hedge at once when all racers have failed. A
-// Retry above does that better, with a backoff, and so does none if the server
-// has asked for a pause or one below has already tried.
-func (r *race) worthAnotherTry() bool {
-	last := r.racers[len(r.racers)-1]
-	if r.call.Above.Retries || retriedBelow(r.best.resp, r.best.err) {
+// mayTryAgainAfter reports whether a racer's failure leaves room for more hedges.
+// It does not if it will not pass, or the server has asked for a pause.
+func (r *race) mayTryAgainAfter(failed *racer) bool {
+	switch {
+	case retriedBelow(failed.resp, failed.err):
 		return false
+	case failed.err != nil:
+		return r.settings.When.askOrTransient(r.call, nil, failed.err)
 	}
-	if last.err != nil {
-		return r.settings.When.askOrTransient(r.call, nil, last.err)
-	}
-	_, pause := hint.Wait(last.resp.Header)
-	retry, said := hint.ShouldRetry(last.resp.Header)
-	return !pause && (retry || !said) && last.resp.StatusCode != http.StatusTooManyRequests
+	_, pause := hint.Wait(failed.resp.Header)
+	retry, said := hint.ShouldRetry(failed.resp.Header)
+	return !pause && (retry || !said) && failed.resp.StatusCode != http.StatusTooManyRequests
 }
 
 func (r *race) result() (*http.Response, error) {

@@ -214,7 +214,7 @@ func (r *retryRun) edit(next call.Call) (edited *http.Request, err error) {
 		}
 	}()
 	if err := r.settings.BeforeRetry(draft, r.resp, r.err); err != nil {
-		return nil, err
+		return nil, next.Explain(err)
 	}
 	return draft.WithContext(next.Req.Context()), nil
 }

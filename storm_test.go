@@ -11,12 +11,7 @@ import (
 	sim "github.com/keel/keel/httptestutil"
 )
 
-const (
-	ms  = time.Millisecond
-	sec = time.Second
-
-	onset = 20 * sec // when trouble starts
-)
+const onset = 20 * sec // when trouble starts
 
 // eachSeed plays a storm with several seeds, through a fresh policy each time.
 func eachSeed(t *testing.T, storm sim.Storm, newPolicy func() keel.Policy, check func(*testing.T, sim.Report)) {

@@ -23,8 +23,10 @@ type alarm struct {
 }
 
 // Run implements later.Task: the call has lasted long enough to need a timer.
-func (w *watch) Run() {
-	a := &alarm{watch: w, firesAt: mono.Never, since: mono.Now()}
+func (w *watch) Run() { w.arm(new(alarm)) }
+
+func (w *watch) arm(a *alarm) {
+	a.watch, a.firesAt, a.since = w, mono.Never, mono.Now()
 	if w.keeper != nil {
 		for limit := Headers; limit <= StreamIdle; limit++ {
 			a.allowance[limit] = w.keeper.Allowance(w.call, limit)

@@ -141,6 +141,14 @@ func (c Call) Wait(signal <-chan struct{}, d time.Duration) (signalled bool, err
 	return signalled, nil
 }
 
+// Explain returns the error of a hook, or the total timeout if that is what ended it.
+func (c Call) Explain(hookErr error) error {
+	if c.Pending() && mono.Now() >= c.deadline && errors.Is(hookErr, context.DeadlineExceeded) {
+		return c.Err()
+	}
+	return hookErr
+}
+
 // HookContext returns the context for a user's hook that may block. It ends
 // when the call does. See ForHook.
 func (c Call) HookContext() (context.Context, context.CancelFunc) {

@@ -1,6 +1,7 @@
 package call
 
 import (
+	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -56,7 +57,7 @@ type watch struct {
 // Watch serves c through next, and ends it when its deadline or one of keeper's
 // limits passes. keeper may be nil if c is Pending.
 func Watch(c Call, keeper Timekeeper, next Handler) (resp *http.Response, err error) {
-	w := &watch{call: c, keeper: keeper}
+	w, a := newWatch(c, keeper)
 	w.begin(c.Req.Context())
 	req, followed := upload.Follow(c.Req)
 	w.req, w.upload = *req.WithContext(w), followed
@@ -67,7 +68,11 @@ func Watch(c Call, keeper Timekeeper, next Handler) (resp *http.Response, err er
 			w.finish()
 		}
 	}()
-	w.start()
+	if a != nil {
+		w.arm(a)
+	} else {
+		w.batch.Add(&w.ticket, w)
+	}
 	resp, err = next.Serve(Call{Req: &w.req, Scope: c.Scope, Above: c.Above})
 	if keeper != nil {
 		w.waiting.Store(uint32(Total))
@@ -79,8 +84,8 @@ func Watch(c Call, keeper Timekeeper, next Handler) (resp *http.Response, err er
 			_ = resp.Body.Close()
 		}
 		return nil, w.expiry(err)
-	case err != nil && c.Pending() && mono.Now() >= c.deadline && w.Err() == nil:
-		return nil, c.owner.Expired(c, Total, err) // a layer below saw the deadline before our timer did
+	case err != nil && w.overran():
+		return nil, c.owner.Expired(c, Total, err)
 	case err != nil:
 		return nil, err
 	}
@@ -96,17 +101,35 @@ func Watch(c Call, keeper Timekeeper, next Handler) (resp *http.Response, err er
 	return resp, nil
 }
 
-func (w *watch) start() {
-	if w.call.owner != nil {
-		w.batch = w.call.owner.Batch(w.call)
+// newWatch returns a watch, with its alarm in the same allocation if that cannot be put off.
+func newWatch(c Call, keeper Timekeeper) (w *watch, a *alarm) {
+	var batch *later.Batch
+	if c.Pending() {
+		batch = c.owner.Batch(c)
 	}
-	if w.keeper != nil {
+	if keeper != nil && (batch != nil || !c.Pending()) {
+		batch = keeper.Batch(c)
+	}
+	if batch != nil {
+		w = new(watch)
+	} else {
+		both := new(struct {
+			watch
+			alarm
+		})
+		w, a = &both.watch, &both.alarm
+	}
+	w.call, w.keeper, w.batch = c, keeper, batch
+	if keeper != nil {
 		w.waiting.Store(uint32(Headers))
-		if w.batch != nil || w.call.owner == nil {
-			w.batch = w.keeper.Batch(w.call)
-		}
 	}
-	w.batch.Add(&w.ticket, w)
+	return w, a
+}
+
+// overran reports whether a failure is the total timeout's doing, although the
+// timer is yet to fire: a layer below can see the deadline pass first.
+func (w *watch) overran() bool {
+	return w.call.Pending() && mono.Now() >= w.call.deadline && w.Err() == nil
 }
 
 func isEventStream(resp *http.Response) bool {
@@ -135,8 +158,11 @@ func (w *watch) read(p []byte) (n int, err error) {
 	}
 	n, err = w.body.src.Read(p)
 	if err != nil {
+		overran := err != io.EOF && w.overran()
 		if w.finish(); w.state.Load() == expired {
 			err = w.readExpiry() // even for EOF: a server that sees us leave may end the body politely
+		} else if overran {
+			err = w.call.owner.Expired(w.call, Total, err)
 		}
 	} else if w.idle != Total {
 		w.waiting.Store(uint32(Total))

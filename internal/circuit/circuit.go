@@ -123,7 +123,7 @@ func (c *Circuit) Record(r *Rules, t Ticket, outcome Outcome, what string) {
 		c.counts.succeed(r)
 	default:
 		if reason, cause := c.counts.fail(r); reason != "" {
-			c.open(r, reason, cause+", the last being "+what)
+			c.open(r, reason, cause+", the last with "+what)
 		}
 	}
 }

@@ -31,7 +31,7 @@ func (c *counts) succeed(r *Rules) {
 func (c *counts) fail(r *Rules) (reason, cause string) {
 	c.streak++
 	if r.Consecutive > 0 && c.streak >= r.Consecutive {
-		return "consecutive_failures", fmt.Sprintf("%d failures in a row (Breaker.ConsecutiveFailures)", c.streak)
+		return "consecutive_failures", fmt.Sprintf("%d in a row failed (Breaker.ConsecutiveFailures)", c.streak)
 	}
 	if r.Ratio == 0 {
 		return "", ""
@@ -46,7 +46,7 @@ func (c *counts) fail(r *Rules) (reason, cause string) {
 		failures += int64(b.failures)
 	}
 	if calls >= int64(r.MinCalls) && (float64(failures)/float64(calls) > r.Ratio || failures == calls) {
-		return "failure_ratio", fmt.Sprintf("%d failures in %d calls (Breaker.FailureRatio)", failures, calls)
+		return "failure_ratio", fmt.Sprintf("%d of %d calls failed (Breaker.FailureRatio)", failures, calls)
 	}
 	return "", ""
 }

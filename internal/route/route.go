@@ -26,7 +26,7 @@ func Parse(name string) (Pattern, error) {
 	if name == "" || strings.TrimFunc(name, unicode.IsSpace) != name {
 		return Pattern{}, errors.New("is empty, or starts or ends with a space")
 	}
-	if strings.Contains(name, "://") {
+	if host, _, slash := strings.Cut(name, "/"); slash && strings.ContainsAny(host, ".:") {
 		return Pattern{}, errors.New("is a URL; give only its host, or host:port")
 	}
 

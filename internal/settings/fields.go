@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"time"
 )
 
 // Copy returns a new struct with the exported fields of each of from in turn,
@@ -28,6 +29,12 @@ func Describe[T any](policy string, options *T) string {
 }
 
 func describe(v reflect.Value) string {
+	if v.CanInt() && v.Int() == -1 { // the value of both of keel's constants
+		if v.Type() == reflect.TypeFor[time.Duration]() {
+			return "NoWait"
+		}
+		return "Unlimited"
+	}
 	if stringer, ok := reflect.TypeAssert[fmt.Stringer](v); ok && v.Kind() != reflect.Func {
 		return stringer.String()
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // Capacity is the most entries that a Table keeps, pinned ones aside.
-const Capacity = 1 << 14
+const Capacity = 12_000
 
 const (
 	sample  = 8  // entries compared for each eviction
