@@ -28,6 +28,12 @@ linters:
       test:
         begin: false
 
+  exclusions:
+    rules:
+      # A Reader returns io.EOF itself, and a wrapped one is an error like any other.
+      - linters: [errorlint]
+        source: '[!=]= io\.EOF'
+
 formatters:
   enable:
     - gofmt

@@ -82,7 +82,7 @@ func TestBreakerOpensProbesAndCloses(t *testing.T) {
 		assert.Equal(t, keel.Open, r.calls(1, reply(503)))
 		time.Sleep(3*sec - 1)
 		assert.Equal(t, keel.Open, r.calls(1, reply(200)))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, keel.Closed, r.calls(1, reply(200)))
 		assert.Equal(t, keel.Closed, r.calls(2, reply(503)), "it starts afresh")
 		assert.Equal(t, []string{"closed>open", "open>half-open", "half-open>open", "open>half-open", "half-open>closed"}, changes)

@@ -176,7 +176,7 @@ func (s *stack) addPolicy(p Policy, index int, a audience) error {
 
 type forwarder interface {
 	call.IdleCloser
-	WrappedRoundTripper() http.RoundTripper
+	call.Wrapper
 }
 
 // A link is the next that a chain gives to a policy when there is an audience.

@@ -85,7 +85,7 @@ func (e *Error) Unwrap() []error {
 
 // Is makes a timeout match context.DeadlineExceeded.
 func (e *Error) Is(target error) bool {
-	return target == context.DeadlineExceeded && e.Err == ErrTimeout //nolint:errorlint // Is compares shallowly
+	return target == context.DeadlineExceeded && e.Err == ErrTimeout
 }
 
 // Timeout reports whether time ran out, for os.IsTimeout and net.Error.

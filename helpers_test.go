@@ -35,7 +35,7 @@ const (
 var errReset = &net.OpError{Op: "read", Net: "tcp", Err: syscall.ECONNRESET}
 
 // over returns a client with policies on base.
-func over(t testing.TB, base http.RoundTripper, policies ...keel.Policy) *http.Client {
+func over(t *testing.T, base http.RoundTripper, policies ...keel.Policy) *http.Client {
 	t.Helper()
 	transport, err := keel.NewChain(policies...).Wrap(base)
 	require.NoError(t, err)
@@ -43,7 +43,7 @@ func over(t testing.TB, base http.RoundTripper, policies ...keel.Policy) *http.C
 }
 
 // observed is over, with a recorder of the chain's events.
-func observed(t testing.TB, base http.RoundTripper, policies ...keel.Policy) (*http.Client, *sim.Recorder) {
+func observed(t *testing.T, base http.RoundTripper, policies ...keel.Policy) (*http.Client, *sim.Recorder) {
 	t.Helper()
 	events := new(sim.Recorder)
 	return over(t, base, keel.NewChain(policies...).Observe(events.Observe)), events

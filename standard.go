@@ -1,12 +1,8 @@
 package keel
 
 import (
-	"errors"
 	"net/http"
 	"time"
-
-	"github.com/keel/keel/internal/call"
-	"github.com/keel/keel/internal/settings"
 )
 
 // NewClient returns a client with the Standard chain on NewTransport. It needs no closing.
@@ -39,41 +35,3 @@ func ForSDK() Chain {
 		&Timeout{Headers: 10 * time.Minute, Idle: 30 * time.Minute},
 	)
 }
-
-// A Doer sends requests as an *http.Client does. Many SDKs take one.
-type Doer interface {
-	Do(*http.Request) (*http.Response, error)
-}
-
-// WrapDoer builds the chain around doer, which keeps its own transport and
-// redirect rules. A call and its redirects are then one attempt.
-func (c Chain) WrapDoer(doer Doer) (Doer, error) {
-	if settings.IsNil(doer) {
-		return nil, errors.New("keel: WrapDoer needs a Doer, and was given nil")
-	}
-	transport, err := c.Wrap(doerTransport{doer})
-	if err != nil {
-		return nil, err
-	}
-	return transportDoer{transport}, nil
-}
-
-type doerTransport struct{ doer Doer }
-
-func (t doerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	// Unlike a RoundTripper, a Doer may change the request: a cookie jar does.
-	return t.doer.Do(req.Clone(req.Context()))
-}
-
-func (t doerTransport) CloseIdleConnections() {
-	if closer, ok := t.doer.(call.IdleCloser); ok {
-		closer.CloseIdleConnections()
-	}
-}
-
-type transportDoer struct{ transport http.RoundTripper }
-
-func (d transportDoer) Do(req *http.Request) (*http.Response, error) {
-	return d.transport.RoundTrip(req)
-}
-func (d transportDoer) CloseIdleConnections() { call.CloseIdle(d.transport) }

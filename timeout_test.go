@@ -149,12 +149,18 @@ func TestTimeoutFollowsAnUpload(t *testing.T) {
 func TestTimeoutIsNeverMistakenForTheEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		polite := func(req *http.Request) (*http.Response, error) {
-			return replyWith(200, io.NopCloser(readerFunc(func([]byte) (int, error) {
+			return &http.Response{ContentLength: -1, Body: io.NopCloser(readerFunc(func([]byte) (int, error) {
 				<-req.Context().Done()
 				return 0, io.EOF
-			})))(req)
+			}))}, nil
 		}
-		requireTimeout(t, get(over(t, stubOf(polite), &keel.Timeout{Idle: sec}), api).err, "Timeout.Idle")
+		client := over(t, stubOf(polite), &keel.Timeout{Idle: sec})
+		requireTimeout(t, get(client, api).err, "Timeout.Idle")
+		cancelled := open(cancelledAfter(t, ms), t, client, api)
+		for range 2 {
+			_, err := cancelled.Body.Read(make([]byte, 1))
+			require.ErrorIs(t, err, context.Canceled)
+		}
 
 		late := tracked("too late")
 		deaf := func(req *http.Request) (*http.Response, error) {

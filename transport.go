@@ -19,9 +19,11 @@ type Policy interface {
 	Wrap(next http.RoundTripper) (http.RoundTripper, error)
 }
 
-// Unlimited lifts a limit on attempts, and NoWait forbids a wait, where a
-// setting says so.
-const Unlimited, NoWait = -1, -1
+// Values for the settings that say they take them.
+const (
+	Unlimited = -1 // no limit
+	NoWait    = -1 // refuse at once instead of waiting
+)
 
 // A PolicyFunc is a Policy written as one function, which has the duties of
 // RoundTrip: it must not change req, and closes its body unless it passes it on.

@@ -217,7 +217,7 @@ func TestABlockedReadEndsWithCloseOrTheCall(t *testing.T) {
 
 				d = newDownload(t, cfg, steps...)
 				d.policies = []keel.Policy{&keel.Timeout{Total: time.Second}, &resume.Policy{}}
-				assert.ErrorIs(t, blockedUntilASecond(d, d.open(t.Context())), context.DeadlineExceeded)
+				assert.ErrorIs(t, blockedUntilASecond(d, d.open(t.Context())), keel.ErrTimeout)
 			})
 		})
 	}

@@ -62,6 +62,27 @@ func CloseIdle(rt http.RoundTripper) bool {
 	return ok
 }
 
+// A Redirector is a base that follows redirects itself, unseen by the layers above.
+type Redirector interface {
+	// ConfineAuthorization, called while the chain is built, keeps the
+	// Authorization header from any hop to another origin, if it can.
+	ConfineAuthorization() bool
+}
+
+// Base returns the RoundTripper at the bottom of rt's layers.
+func Base(rt http.RoundTripper) http.RoundTripper {
+	for {
+		wrapper, ok := rt.(Wrapper)
+		if !ok {
+			return rt
+		}
+		rt = wrapper.WrappedRoundTripper()
+	}
+}
+
+// A Wrapper is a layer that shows what is below it.
+type Wrapper interface{ WrappedRoundTripper() http.RoundTripper }
+
 // An edge is where the record ends and a foreign RoundTripper takes over.
 type edge struct{ to http.RoundTripper }
 

@@ -52,6 +52,8 @@ type watch struct {
 
 	waiting atomic.Uint32 // the Limit on the wait in progress; Total if there is none
 	idle    Limit         // the one on a Read
+	unsized bool          // the response did not state its length
+	cut     bool          // its EOF came after the caller's context had ended
 }
 
 // Watch serves c through next, and ends it when its deadline or one of keeper's
@@ -92,6 +94,7 @@ func Watch(c Call, keeper Timekeeper, next Handler) (resp *http.Response, err er
 
 	if streaming = Streams(resp); streaming {
 		w.body.src, w.body.watch, resp.Body = resp.Body, w, &w.body
+		w.unsized = resp.ContentLength < 0
 		if keeper != nil && keeper.Allowance(c, Idle) > 0 {
 			if w.idle = Idle; isEventStream(resp) {
 				w.idle = StreamIdle
@@ -150,24 +153,35 @@ func (w *watch) Deadline() (time.Time, bool) {
 }
 
 func (w *watch) read(p []byte) (n int, err error) {
-	if w.state.Load() == expired {
-		return 0, w.readExpiry()
+	if w.cut || w.state.Load() == expired {
+		return 0, w.readErr()
 	}
 	if w.idle != Total {
 		w.beginWait(w.idle)
 	}
-	n, err = w.body.src.Read(p)
-	if err != nil {
-		overran := err != io.EOF && w.overran()
-		if w.finish(); w.state.Load() == expired {
-			err = w.readExpiry() // even for EOF: a server that sees us leave may end the body politely
-		} else if overran {
-			err = w.call.owner.Expired(w.call, Total, err)
-		}
-	} else if w.idle != Total {
+	if n, err = w.body.src.Read(p); err != nil {
+		return n, w.lastRead(err)
+	}
+	if w.idle != Total {
 		w.waiting.Store(uint32(Total))
 	}
-	return n, err
+	return n, nil
+}
+
+// lastRead returns the error for the Read that met err. A server that sees us
+// leave may end a body of unknown length politely, so once the call has ended,
+// for whatever reason, EOF proves nothing.
+func (w *watch) lastRead(err error) error {
+	atEOF, first := err == io.EOF, w.state.Load() == running
+	overran := !atEOF && w.overran()
+	w.cut = atEOF && first && w.unsized && w.Context.Err() != nil
+	switch w.finish(); {
+	case w.cut || w.state.Load() == expired:
+		return w.readErr()
+	case overran:
+		return w.call.owner.Expired(w.call, Total, err)
+	}
+	return err
 }
 
 func (w *watch) beginWait(limit Limit) {
@@ -182,7 +196,11 @@ func (w *watch) beginWait(limit Limit) {
 	a.beginWait(limit)
 }
 
-func (w *watch) readExpiry() error {
+// readErr returns the error for every Read once the call has ended early.
+func (w *watch) readErr() error {
+	if w.state.Load() != expired {
+		return w.call.Err()
+	}
 	a := w.alarm.Load()
 	if a.err == nil { // only Read gets here, and reads are not concurrent
 		a.err = w.expiry(nil)

@@ -22,8 +22,8 @@ const (
 	// The learned rate stays nearly flat, has doubled after doublingPeriods, and then
 	// climbs steeply until it is dropped, as TCP's CUBIC probes for room. A period
 	// is the length of the pause, within these bounds, times the trust in the rate.
-	doublingPeriods, lastPeriod   = 20, 40
-	shortestPeriod, longestPeriod = time.Second, 10 * time.Second
+	doublingPeriods, lastPeriod    = 20, 40
+	shortestPeriod, longestPeriod  = time.Second, 10 * time.Second
 	trustInEstimate, trustInTested = 0.5, 2
 )
 
@@ -64,7 +64,8 @@ func (l *learner) rateAt(now mono.Instant) float64 {
 		l.rate = 0
 		return 0
 	}
-	return l.rate * math.Exp2(math.Pow(periods/doublingPeriods, 3))
+	age := periods / doublingPeriods
+	return l.rate * math.Exp2(age*age*age)
 }
 
 // wait returns how long a call with others ahead of it must wait for the pace.

@@ -107,7 +107,10 @@ func (t *Table[T]) add(key Key) *Entry[T] {
 	if e := t.Find(key); e != nil {
 		return e
 	}
-	for len(t.entries) >= Capacity && t.evict() {
+	for len(t.entries) >= Capacity {
+		if !t.evict() {
+			break
+		}
 	}
 
 	key.name = strings.Clone(key.name) // a URL's host is a slice of the whole URL
