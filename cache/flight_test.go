@@ -80,6 +80,8 @@ func TestAFetchSurvivesItsFirstCaller(t *testing.T) {
 				first, impatient, patient := r.start(short), r.start(short), r.start(long)
 				assert.ErrorIs(t, (<-first).err, context.DeadlineExceeded)
 				assert.ErrorIs(t, (<-impatient).err, context.DeadlineExceeded)
+				deadline, _ := short.Deadline()
+				assert.Zero(t, time.Since(deadline), "they leave on time")
 				assert.Equal(t, "body", (<-patient).body)
 				assert.Equal(t, 1, r.Count())
 			})

@@ -28,7 +28,7 @@ func (x *fetch) record(resp *http.Response, e *entry) {
 	x.body = newRecording(resp, x.flight)
 	x.deliver(result{resp: x.body.shown})
 	data, end := x.copyBody(resp, x.policy.MaxEntryBytes-e.length())
-	if end == io.EOF { //nolint:errorlint // Read returns it bare
+	if end == io.EOF {
 		e.trailer = storedFields(resp.Trailer)
 		e.body = data
 	}
@@ -37,7 +37,7 @@ func (x *fetch) record(resp *http.Response, e *entry) {
 		x.decline(resp, skipBusy)
 	case end == nil, e.length() > x.policy.MaxEntryBytes:
 		x.decline(resp, skipTooLarge)
-	case end != io.EOF, resp.ContentLength > 0 && resp.ContentLength != int64(len(data)), //nolint:errorlint // as above
+	case end != io.EOF, resp.ContentLength > 0 && resp.ContentLength != int64(len(data)),
 		x.flight.Err() != nil: // a server that sees us leave may end the body politely
 		x.decline(resp, skipIncomplete)
 	default:

@@ -97,7 +97,7 @@ func (b *recording) Read(p []byte) (int, error) {
 		if finished && err == nil {
 			n, err = b.source.Body.Read(p)
 		}
-		if err == io.EOF && len(b.source.Trailer) > 0 { //nolint:errorlint // Read returns it bare
+		if err == io.EOF && len(b.source.Trailer) > 0 {
 			if b.shown.Trailer == nil {
 				b.shown.Trailer = http.Header{}
 			}
@@ -171,7 +171,7 @@ func (b *recording) Close() error {
 }
 
 func (b *recording) linger() {
-	if !b.flight.hold() {
+	if b.call.Ended() || !b.flight.hold() {
 		return
 	}
 	go func() {
