@@ -1,8 +1,6 @@
 package keel
 
 import (
-	"context"
-	"errors"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -10,10 +8,10 @@ import (
 	"github.com/keel/keel/internal/call"
 	"github.com/keel/keel/internal/hint"
 	"github.com/keel/keel/internal/latency"
+	"github.com/keel/keel/internal/later"
 	"github.com/keel/keel/internal/mono"
 	"github.com/keel/keel/internal/replay"
 	"github.com/keel/keel/internal/table"
-	"github.com/keel/keel/internal/upload"
 )
 
 // A race is one hedged call. Each attempt runs on a goroutine of its own, so that
@@ -30,52 +28,50 @@ type race struct {
 	racers   []*racer
 	running  int
 	rivalled atomic.Bool // there is more than one racer
-	finishes chan *racer
-	over     chan struct{}
-	best     *racer // the winner, or the most telling failure so far
+	finishes chan *racer // with room for all; nil says that it is time to set the timer
+	best     *racer      // the winner, or the most telling failure so far
+
+	timer  *time.Timer
+	ticket later.Ticket
+
+	// Room for the usual race, so that it takes one allocation.
+	original racer
+	lineup   [3]*racer
 }
-
-// A racer is one attempt. Its goroutine owns it until it is sent on finishes.
-type racer struct {
-	call.Hold
-	call   call.Call
-	cancel context.CancelFunc
-
-	resp     *http.Response
-	err      error
-	won      bool
-	panicked func() // panics again, on the caller's goroutine
-}
-
-// Release implements call.Releaser: the body of the returned response has ended.
-func (r *racer) Release(error) { r.cancel() }
 
 func (r *race) run() (resp *http.Response, err error) {
-	r.began, r.finishes, r.over = mono.Now(), make(chan *racer), make(chan struct{})
+	r.began, r.finishes, r.racers = mono.Now(), make(chan *racer, r.hedges+2), r.lineup[:0]
 	defer func() { r.end(resp) }()
-	r.start()
+	if r.delay > 2*later.Delay {
+		r.batch.Add(&r.ticket, r)
+	} else if r.delay > 0 {
+		r.Run()
+	}
+	r.start(&r.original)
 
 	var due <-chan time.Time
-	var timer *time.Timer
-	if r.delay > 0 {
-		timer = time.NewTimer(r.delay)
-		defer timer.Stop()
-		due = timer.C
-	}
 	for r.running > 0 && (r.best == nil || !r.best.won) {
 		select {
+		case finished := <-r.finishes:
+			if finished != nil {
+				r.finish(finished)
+			} else {
+				r.timer = time.NewTimer(r.began.Add(r.delay).Sub(mono.Now()))
+				due = r.timer.C
+			}
 		case <-due:
 			if r.hedge("slow") {
-				timer.Reset(r.delay)
+				r.timer.Reset(r.delay)
 			}
-		case finished := <-r.finishes:
-			r.finish(finished)
 		case <-r.call.Req.Context().Done():
 			return nil, r.call.Err()
 		}
 	}
 	return r.result()
 }
+
+// Run implements later.Task.
+func (r *race) Run() { r.finishes <- nil }
 
 // hedge starts another racer, if it may.
 func (r *race) hedge(reason string) bool {
@@ -95,61 +91,14 @@ func (r *race) hedge(reason string) bool {
 	r.events.reportOutcome(r.call, nil, nil, Event{
 		Kind: HedgeSent, Reason: reason, Attempt: r.call.Scope.Attempt() + len(r.racers), Duration: mono.Now().Sub(r.began),
 	})
-	r.start()
+	r.start(new(racer))
 	return true
-}
-
-func (r *race) start() {
-	ctx, cancel := context.WithCancel(r.call.Req.Context())
-	attempt := r.call
-	attempt.Req = r.call.Req.Clone(ctx) // a loser outlives the call, after which the caller may reuse its request
-	if upload.Present(attempt.Req) {
-		attempt.Req.Body, _ = attempt.Req.GetBody() // from inMemory, so it cannot fail
-	}
-	if place := len(r.racers); place > 0 {
-		scope := *attempt.Scope
-		scope.Racer, scope.Hedges = place, scope.Hedges+place
-		attempt = attempt.With(scope)
-	}
-
-	runner := &racer{call: attempt, cancel: cancel}
-	r.racers = append(r.racers, runner)
-	r.running++
-	go r.attempt(runner)
-}
-
-var errGoexit = errors.New("keel: a hedged attempt called runtime.Goexit")
-
-func (r *race) attempt(runner *racer) {
-	runner.err = errGoexit // unless Serve returns
-	defer func() {
-		if value := recover(); value != nil {
-			runner.panicked = func() { panic(value) }
-		}
-		select {
-		case r.finishes <- runner:
-		case <-r.over:
-			runner.discard()
-		}
-	}()
-
-	runner.resp, runner.err = r.Next.Serve(runner.call)
-	runner.won = runner.err == nil && !r.settings.When.askOrTransient(runner.call, runner.resp, nil)
-	if runner.err == nil && !runner.won && r.rivalled.Load() {
-		replay.Keep(runner.resp, replay.DrainTime) // a rival may need the slot that it holds
-	}
-}
-
-func (r *racer) discard() {
-	if r.resp != nil {
-		_ = r.resp.Body.Close()
-	}
-	r.cancel()
 }
 
 // finish takes in a racer's outcome.
 func (r *race) finish(runner *racer) {
 	r.running--
+	runner.received = true
 	if runner.panicked != nil {
 		runner.panicked()
 	}
@@ -166,19 +115,6 @@ func (r *race) finish(runner *racer) {
 	if r.running == 0 && !r.best.won && !r.call.Above.Retries {
 		r.hedge("failed")
 	}
-}
-
-// rank orders outcomes by what they are worth to the caller.
-func (r *racer) rank() int {
-	switch {
-	case r.won:
-		return 3
-	case r.resp != nil:
-		return 2
-	case !IsRefusal(r.err):
-		return 1
-	}
-	return 0
 }
 
 // mayTryAgainAfter reports whether a racer's failure leaves room for more hedges.
@@ -217,15 +153,21 @@ func (r *race) result() (*http.Response, error) {
 
 // end stops every racer but the one whose response is returned.
 func (r *race) end(returned *http.Response) {
-	close(r.over)
+	if r.timer != nil {
+		r.timer.Stop()
+	} else {
+		r.batch.Withdraw(&r.ticket)
+	}
 	for _, runner := range r.racers {
 		switch {
-		case runner != r.best:
-			runner.cancel()
-		case returned == nil:
+		case runner == r.best && returned != nil:
+			runner.UntilBodyEnds(returned, runner)
+		case !runner.received && runner.claimed.CompareAndSwap(false, true):
+			runner.ctx.Cancel() // its goroutine discards what comes
+		case !runner.received || runner == r.best:
 			runner.discard()
 		default:
-			runner.UntilBodyEnds(returned, runner)
+			runner.ctx.Cancel()
 		}
 	}
 }

@@ -2,12 +2,14 @@ package keel
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"net/http"
 	"time"
 
 	"github.com/keel/keel/internal/call"
 	"github.com/keel/keel/internal/latency"
+	"github.com/keel/keel/internal/later"
 	"github.com/keel/keel/internal/replay"
 	"github.com/keel/keel/internal/settings"
 	"github.com/keel/keel/internal/state"
@@ -26,8 +28,8 @@ type Hedge struct {
 	// from the origin's recent latency, which takes 10 calls.
 	Delay time.Duration
 
-	// MaxAttempts counts the original request. Zero means 3. Under a Retry, all the
-	// call's attempts share these hedges.
+	// MaxAttempts counts the original request. Zero means 3, and the most is 100.
+	// Under a Retry, all the call's attempts share these hedges.
 	MaxAttempts int
 
 	// When says which responses do not win. Nil means Transient. No error wins.
@@ -58,7 +60,7 @@ func (h *Hedge) String() string { return settings.Describe("Hedge", h.effective(
 func (h *Hedge) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 	check := settings.For("Hedge", next)
 	check.Duration("Delay", h.Delay)
-	check.Count("MaxAttempts", h.MaxAttempts)
+	check.That(h.MaxAttempts >= 0 && h.MaxAttempts <= 100, "MaxAttempts", fmt.Sprintf("is %d, but must be from 1 to 100", h.MaxAttempts))
 	h.Budget.check(check)
 	if err := check.Err(); err != nil {
 		return nil, err
@@ -78,6 +80,7 @@ type hedgeTransport struct {
 	purse
 	settings  *Hedge
 	latencies *state.Cell[table.Table[latency.Tracker]]
+	batch     later.Batch
 	events    Reporter
 }
 

@@ -70,11 +70,11 @@ type Limit struct {
 
 // A Ticket ties a call's outcome to its start.
 type Ticket struct {
-	start  mono.Instant
-	cohort uint32
+	start   mono.Instant
+	cohort  uint32
 	watched uint32 // by the alarm; 0 if not
-	index  int8 // in the cohort, from 1; 0 if it is in none
-	scout  bool // admitted over the cap
+	index   int8   // in the cohort, from 1; 0 if it is in none
+	scout   bool   // admitted over the cap
 }
 
 // Cap returns the most calls that may be in flight, or zero for any number.

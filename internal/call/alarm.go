@@ -19,7 +19,6 @@ type alarm struct {
 	since   mono.Instant // when the wait in progress began
 
 	passed Limit // once the watch has expired
-	err    error // made by the first Read that meets the expiry
 }
 
 // Run implements later.Task: the call has lasted long enough to need a timer.

@@ -6,21 +6,22 @@ import (
 	"sync/atomic"
 )
 
-// How a watch stands.
+// How a Lifetime stands.
 const (
 	running uint32 = iota
 	finished
 	expired
 )
 
-// A lifetime is a context that can be ended as finished or as expired.
+// A Lifetime is a context that can be ended as finished or as expired, and that
+// its owner embeds.
 //
 // Under a parent that can end, it is a standard cancel context. Under one that
 // cannot, there is nothing to propagate, and it is its own channel and AfterFunc
 // method, which net/http attaches to at half the cost. A value context on top
 // hides that method, and the context package then uses a goroutine until the
 // call ends.
-type lifetime struct {
+type Lifetime struct {
 	context.Context
 	cancel context.CancelCauseFunc // nil under a parent that cannot end
 	done   chan struct{}           // nil under one that can
@@ -32,7 +33,8 @@ type lifetime struct {
 	state  atomic.Uint32
 }
 
-func (l *lifetime) begin(parent context.Context) {
+// Begin makes l a child of parent.
+func (l *Lifetime) Begin(parent context.Context) {
 	if parent.Done() == nil {
 		l.Context, l.done = parent, make(chan struct{})
 	} else {
@@ -40,8 +42,11 @@ func (l *lifetime) begin(parent context.Context) {
 	}
 }
 
+// Cancel ends l.
+func (l *Lifetime) Cancel() { l.end(finished) }
+
 // end ends l as finished or expired, and reports whether it was the first to.
-func (l *lifetime) end(how uint32) bool {
+func (l *Lifetime) end(how uint32) bool {
 	if l.state.Load() != running || !l.state.CompareAndSwap(running, how) {
 		return false
 	}
@@ -68,7 +73,7 @@ func (l *lifetime) end(how uint32) bool {
 	return true
 }
 
-func (l *lifetime) reason() error {
+func (l *Lifetime) reason() error {
 	switch l.state.Load() {
 	case finished:
 		return context.Canceled
@@ -78,7 +83,8 @@ func (l *lifetime) reason() error {
 	return nil
 }
 
-func (l *lifetime) Done() <-chan struct{} {
+// Done implements context.Context.
+func (l *Lifetime) Done() <-chan struct{} {
 	if l.cancel != nil {
 		return l.Context.Done()
 	}
@@ -86,7 +92,7 @@ func (l *lifetime) Done() <-chan struct{} {
 }
 
 // Err tells a timeout from a cancellation, as a context with a deadline would.
-func (l *lifetime) Err() error {
+func (l *Lifetime) Err() error {
 	if l.cancel != nil {
 		if err := l.Context.Err(); err == nil || l.state.Load() != expired {
 			return err
@@ -96,7 +102,7 @@ func (l *lifetime) Err() error {
 }
 
 // AfterFunc is for the context package, whose f is quick and does not block.
-func (l *lifetime) AfterFunc(f func()) (stop func() bool) {
+func (l *Lifetime) AfterFunc(f func()) (stop func() bool) {
 	if l.cancel != nil {
 		return context.AfterFunc(l.Context, f)
 	}
@@ -124,7 +130,7 @@ func (l *lifetime) AfterFunc(f func()) (stop func() bool) {
 	}
 }
 
-func (l *lifetime) stopFirst() (stopped bool) {
+func (l *Lifetime) stopFirst() (stopped bool) {
 	l.mu.Lock()
 	stopped, l.first = l.first != nil, nil
 	l.mu.Unlock()

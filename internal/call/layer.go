@@ -2,8 +2,10 @@ package call
 
 import (
 	"errors"
+	"iter"
 	"net/http"
 
+	"github.com/keel/keel/internal/settings"
 	"github.com/keel/keel/internal/upload"
 )
 
@@ -69,14 +71,16 @@ type Redirector interface {
 	ConfineAuthorization() bool
 }
 
-// Base returns the RoundTripper at the bottom of rt's layers.
-func Base(rt http.RoundTripper) http.RoundTripper {
-	for {
-		wrapper, ok := rt.(Wrapper)
-		if !ok {
-			return rt
+// Layers yields rt and each RoundTripper below it, down to the base.
+func Layers(rt http.RoundTripper) iter.Seq[http.RoundTripper] {
+	return func(yield func(http.RoundTripper) bool) {
+		for layer := rt; !settings.IsNil(layer) && yield(layer); {
+			wrapper, ok := layer.(Wrapper)
+			if !ok {
+				return
+			}
+			layer = wrapper.WrappedRoundTripper()
 		}
-		rt = wrapper.WrappedRoundTripper()
 	}
 }
 

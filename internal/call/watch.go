@@ -39,7 +39,7 @@ type Timekeeper interface {
 // A watch enforces limits on one call. It is also the call's context, request
 // copy and body wrapper, so that they take one allocation.
 type watch struct {
-	lifetime
+	Lifetime
 	req    http.Request
 	body   body
 	upload *upload.Body
@@ -53,14 +53,14 @@ type watch struct {
 	waiting atomic.Uint32 // the Limit on the wait in progress; Total if there is none
 	idle    Limit         // the one on a Read
 	unsized bool          // the response did not state its length
-	cut     bool          // its EOF came after the caller's context had ended
+	readErr error         // for every Read once the call has ended early
 }
 
 // Watch serves c through next, and ends it when its deadline or one of keeper's
 // limits passes. keeper may be nil if c is Pending.
 func Watch(c Call, keeper Timekeeper, next Handler) (resp *http.Response, err error) {
 	w, a := newWatch(c, keeper)
-	w.begin(c.Req.Context())
+	w.Begin(c.Req.Context())
 	req, followed := upload.Follow(c.Req)
 	w.req, w.upload = *req.WithContext(w), followed
 
@@ -153,8 +153,11 @@ func (w *watch) Deadline() (time.Time, bool) {
 }
 
 func (w *watch) read(p []byte) (n int, err error) {
-	if w.cut || w.state.Load() == expired {
-		return 0, w.readErr()
+	if w.readErr == nil && w.state.Load() == expired {
+		w.readErr = w.expiry(nil)
+	}
+	if w.readErr != nil {
+		return 0, w.readErr
 	}
 	if w.idle != Total {
 		w.beginWait(w.idle)
@@ -172,16 +175,19 @@ func (w *watch) read(p []byte) (n int, err error) {
 // leave may end a body of unknown length politely, so once the call has ended,
 // for whatever reason, EOF proves nothing.
 func (w *watch) lastRead(err error) error {
-	atEOF, first := err == io.EOF, w.state.Load() == running
-	overran := !atEOF && w.overran()
-	w.cut = atEOF && first && w.unsized && w.Context.Err() != nil
+	overran := err != io.EOF && w.overran()
+	doubtful := err == io.EOF && w.unsized && w.state.Load() == running && w.Context.Err() != nil
 	switch w.finish(); {
-	case w.cut || w.state.Load() == expired:
-		return w.readErr()
+	case w.state.Load() == expired:
+		w.readErr = w.expiry(nil)
 	case overran:
-		return w.call.owner.Expired(w.call, Total, err)
+		w.readErr = w.call.owner.Expired(w.call, Total, err)
+	case doubtful:
+		w.readErr = w.call.Err()
+	default:
+		return err
 	}
-	return err
+	return w.readErr
 }
 
 func (w *watch) beginWait(limit Limit) {
@@ -194,18 +200,6 @@ func (w *watch) beginWait(limit Limit) {
 		}
 	}
 	a.beginWait(limit)
-}
-
-// readErr returns the error for every Read once the call has ended early.
-func (w *watch) readErr() error {
-	if w.state.Load() != expired {
-		return w.call.Err()
-	}
-	a := w.alarm.Load()
-	if a.err == nil { // only Read gets here, and reads are not concurrent
-		a.err = w.expiry(nil)
-	}
-	return a.err
 }
 
 func (w *watch) expiry(below error) error {

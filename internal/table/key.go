@@ -3,7 +3,6 @@ package table
 import (
 	"crypto/sha256"
 	"fmt"
-	"net"
 	"net/url"
 	"strconv"
 	"strings"
@@ -104,9 +103,14 @@ func (k Key) String() string {
 	if k.scheme == custom {
 		return k.name
 	}
-	prefix := "https://"
-	if k.scheme == plain {
-		prefix = "http://"
+	text := append(make([]byte, 0, 128), "http"...)
+	if k.scheme == secure {
+		text = append(text, 's')
 	}
-	return prefix + net.JoinHostPort(k.name, strconv.Itoa(int(k.port)))
+	if text = append(text, "://"...); strings.IndexByte(k.name, ':') >= 0 {
+		text = append(append(append(text, '['), k.name...), ']')
+	} else {
+		text = append(text, k.name...)
+	}
+	return string(strconv.AppendUint(append(text, ':'), uint64(k.port), 10))
 }
