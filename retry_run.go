@@ -25,6 +25,7 @@ type retryRun struct {
 	began    mono.Instant
 	schedule backoff.BackOff
 	attempts int
+	charged  bool // the budget has paid for the latest retry
 
 	// The latest attempt and its outcome.
 	sent replay.Attempt
@@ -41,19 +42,20 @@ type retryRun struct {
 func (r *retryRun) finish() (*http.Response, error) {
 	r.origin = table.Origin(r.call.Req.URL)
 	for {
-		wait, paid, declined := r.plan()
+		wait, cleared, declined := r.plan()
 		if declined != "" {
 			return r.decline(declined)
 		}
 		r.events.reportOutcome(r.call, r.resp, r.err, Event{Kind: RetryScheduled, Reason: reasonOf(r.resp, r.err), Duration: wait})
 
-		if paid, err := r.pause(wait, paid); err != nil {
+		if cleared, err := r.pause(wait, cleared); err != nil {
+			r.uncharge()
 			return nil, r.annotate(err)
-		} else if !paid {
+		} else if !cleared {
 			return r.decline("max_elapsed")
 		}
 		if err := r.prepare(); err != nil {
-			r.refund(r.origin)
+			r.uncharge()
 			if _, unreadable := errors.AsType[*upload.Error](err); unreadable && r.resp != nil {
 				return r.decline("one_shot_body") // the server's answer says more than a failed GetBody
 			}
@@ -68,7 +70,7 @@ func (r *retryRun) finish() (*http.Response, error) {
 }
 
 // plan returns the wait before the next attempt, or the reason to make none.
-func (r *retryRun) plan() (wait time.Duration, paid bool, declined string) {
+func (r *retryRun) plan() (wait time.Duration, cleared bool, declined string) {
 	maxAttempts := cmp.Or(r.call.Scope.Override.MaxAttempts, r.settings.MaxAttempts)
 	unlimited := maxAttempts == Unlimited
 	switch {
@@ -96,10 +98,24 @@ func (r *retryRun) plan() (wait time.Duration, paid bool, declined string) {
 	case r.call.Ended() || r.call.HasDeadline() && wait >= r.call.Left():
 		return 0, false, "deadline"
 	}
-	if paid = r.charge(r.origin); !paid && !unlimited {
+	if cleared = r.clear(); !cleared && !unlimited {
 		return 0, false, "budget"
 	}
-	return wait, paid, ""
+	return wait, cleared, ""
+}
+
+// clear reports whether the budget allows a retry. One that an open circuit is
+// about to hold needs no budget, since it adds no load until the host is back: a
+// restart fails more calls at once than any balance could pay for.
+func (r *retryRun) clear() bool {
+	r.charged = r.charge(r.origin)
+	return r.charged || r.breaker != nil && r.breaker.holding(r.call.Req)
+}
+
+func (r *retryRun) uncharge() {
+	if r.charged {
+		r.refund(r.origin)
+	}
 }
 
 func (r *retryRun) overdue(wait time.Duration) bool {
@@ -160,7 +176,7 @@ func (r *retryRun) askedWait() (wait time.Duration) {
 // pause frees what the last outcome holds, and waits. A retry that the budget
 // could not pay for, which only an Unlimited call has, waits until it can. pause
 // reports whether that happened within MaxElapsed.
-func (r *retryRun) pause(wait time.Duration, paid bool) (bool, error) {
+func (r *retryRun) pause(wait time.Duration, cleared bool) (bool, error) {
 	until := mono.Now().Add(wait)
 	if r.resp != nil {
 		r.kept, r.unread = r.resp, replay.Keep(r.resp, max(wait, replay.DrainTime))
@@ -168,19 +184,16 @@ func (r *retryRun) pause(wait time.Duration, paid bool) (bool, error) {
 		r.lastErr = r.err
 	}
 	if _, err := r.call.Wait(nil, until.Sub(mono.Now())); err != nil {
-		if paid {
-			r.refund(r.origin)
-		}
 		return false, err
 	}
 
-	for poll := 100 * time.Millisecond; !paid && !r.overdue(poll); poll = min(2*poll, 2*time.Second) {
+	for poll := 100 * time.Millisecond; !cleared && !r.overdue(poll); poll = min(2*poll, 2*time.Second) {
 		if _, err := r.call.Wait(nil, poll); err != nil {
 			return false, err
 		}
-		paid = r.charge(r.origin)
+		cleared = r.clear()
 	}
-	return paid, nil
+	return cleared, nil
 }
 
 // prepare makes r.call the next attempt.
@@ -224,12 +237,12 @@ func (r *retryRun) settle() (*http.Response, error) {
 	if r.err == nil {
 		// A 503 that the server says not to retry has still not succeeded.
 		if !transientStatus(r.resp.StatusCode) {
-			r.refund(r.origin)
+			r.uncharge()
 		}
 		return r.resp, nil
 	}
 	if IsRefusal(r.err) {
-		r.refund(r.origin)
+		r.uncharge()
 		return r.decline("refused")
 	}
 	return nil, r.annotate(r.err)

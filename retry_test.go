@@ -448,3 +448,20 @@ func TestOverrideIsForOneCall(t *testing.T) {
 	get(client, api)
 	assert.Equal(t, 6, base.count())
 }
+
+func TestRetryThatACircuitWillHoldNeedsNoBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := stubOf(after(ms, fail(errReset)))
+		client := over(t, base, keel.Standard())
+		var calls []<-chan outcome
+		for range 500 {
+			calls = append(calls, inBackground(func() outcome { return get(client, api) }))
+		}
+		time.Sleep(1500 * ms)
+		assert.Equal(t, 501, base.count(), "only a probe has been added")
+		base.play(reply(200))
+		for _, call := range calls {
+			require.NoError(t, (<-call).err)
+		}
+	})
+}

@@ -104,6 +104,7 @@ func (r *Retry) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 		Layer:      call.Over(next),
 		settings:   e,
 		backoffCap: cmp.Or(r.MaxDelay, call.Forever),
+		breaker:    breakerIn(next),
 		purse:      newPurse(&r.accounts, e.Budget, 100),
 		events:     NewReporter(next, "retry", r.Name),
 	}, nil
@@ -113,7 +114,8 @@ type retryTransport struct {
 	call.Layer
 	purse
 	settings   *Retry
-	backoffCap time.Duration // for settings.Backoff
+	backoffCap time.Duration     // for settings.Backoff
+	breaker    *breakerTransport // the nearest below, if any
 	events     Reporter
 }
 

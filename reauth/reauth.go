@@ -87,8 +87,9 @@ func (p *Policy) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 	}
 	check.That(p.Token != nil, "Token", "is nil")
 	check.Duration("Timeout", p.Timeout)
-	if doer, ok := call.Base(next).(call.Redirector); ok {
-		check.That(doer.ConfineAuthorization(), "",
+	for layer := range call.Layers(next) {
+		doer, redirects := layer.(call.Redirector)
+		check.That(!redirects || doer.ConfineAuthorization(), "",
 			"cannot keep its token from the redirects of a Doer that is not an *http.Client; use Chain.Wrap on its transport")
 	}
 	if err := check.Err(); err != nil {
