@@ -20,11 +20,12 @@ type body struct {
 	obstacle string // why it cannot be resumed, if it cannot
 
 	// Only Read uses these.
-	rest   remainder
-	srcEnd int64 // where src is to end
-	cut    error // what ended src too soon, until it is replaced
-	gap    *gap  // nil while bytes arrive
-	err    error // final
+	rest    remainder
+	recheck *recheck // nil once the ETag can be trusted
+	srcEnd  int64    // where src is to end
+	cut     error    // what ended src too soon, until it is replaced
+	gap     *gap     // nil while bytes arrive
+	err     error    // final
 
 	mu     sync.Mutex
 	src    io.ReadCloser      // Read alone changes it, so Read needs no lock to use it
@@ -49,7 +50,7 @@ func (b *body) Read(p []byte) (n int, err error) {
 // read reads from src. An error that can be mended goes in cut, for the next Read:
 // the bytes that came with it should not wait.
 func (b *body) read(p []byte) (int, error) {
-	n, err := b.src.Read(p)
+	n, err := b.src.Read(b.recheck.limit(p))
 	if b.obstacle != "" {
 		if b.mendable(err) {
 			b.decline(b.obstacle, err)
@@ -62,6 +63,10 @@ func (b *body) read(p []byte) (int, error) {
 	}
 	if n > 0 {
 		b.rest.start, b.gap = b.rest.start+int64(n), nil
+	}
+	n, changed := b.sift(p[:n])
+	if changed {
+		return 0, b.giveUp("changed", io.ErrUnexpectedEOF, ErrChanged)
 	}
 	if err == io.EOF && b.rest.end != unknown && b.rest.start < b.rest.end {
 		err = io.ErrUnexpectedEOF
@@ -77,7 +82,7 @@ func (b *body) read(p []byte) (int, error) {
 }
 
 func (b *body) mendable(err error) bool {
-	return err != nil && err != io.EOF && !b.isClosed() && keel.Transient(b.req, nil, err) //nolint:errorlint // only a bare EOF ends a body
+	return err != nil && err != io.EOF && !b.isClosed() && keel.Transient(b.req, nil, err)
 }
 
 func (b *body) decline(reason string, err error) {

@@ -49,6 +49,7 @@ func (b *body) reconnect() error {
 	if c.Req.Header == nil {
 		c.Req.Header = http.Header{}
 	}
+	unsettled := b.recheck.rewind(&b.rest)
 	b.rest.ask(c.Req.Header)
 	if b.gap == nil {
 		b.gap = newGap()
@@ -59,9 +60,10 @@ func (b *body) reconnect() error {
 		if !ok {
 			return b.giveUp("no_progress", b.cut, fmt.Errorf("no progress within %v (Patience): %w", b.policy.Patience, b.gap.last))
 		}
-		if _, err := c.Wait(nil, pause); err != nil {
+		if _, err := c.Wait(nil, max(pause, unsettled)); err != nil {
 			return b.giveUp("call_ended", err, b.cut)
 		}
+		unsettled = 0
 		b.gap.tries++
 		b.gap.asked = 0
 

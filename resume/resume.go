@@ -64,7 +64,10 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	// A body that cannot be resumed is wrapped only to say why, should it be cut.
 	rest, obstacle := remainderOf(resp)
 	if obstacle == "" || t.events.Listening(req.Context()) {
-		resp.Body = &body{transport: t, req: req, rest: rest, obstacle: obstacle, src: resp.Body, srcEnd: rest.end}
+		resp.Body = &body{
+			transport: t, req: req, obstacle: obstacle,
+			rest: rest, recheck: recheckFor(resp, rest.start), src: resp.Body, srcEnd: rest.end,
+		}
 	}
 	return resp, nil
 }
