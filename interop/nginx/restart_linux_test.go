@@ -49,7 +49,8 @@ func startLoad(t *testing.T, chain keel.Chain, s *server, f file, callers int) *
 	t.Cleanup(l.stop)
 	for range callers {
 		wg.Go(func() {
-			for ctx.Err() == nil && l.record(get(client, url, want)) {
+			for ok := true; ok && ctx.Err() == nil; {
+				ok = l.record(get(client, url, want))
 			}
 		})
 	}
@@ -99,11 +100,10 @@ func (l *load) requireNoLoss() {
 	require.NoError(l.t, cmp.Or(l.lost...))
 }
 
-// restart keeps s down until the callers have run into the outage.
+// restart keeps s down until the outage has opened the circuit.
 func (l *load) restart(s *server) {
 	s.stop()
-	before := l.events.Count()
-	await(l.t, "a caller to find nginx down", func() bool { return l.events.Count() > before })
+	await(l.t, "the circuit to open", func() bool { return l.events.Count(keel.CircuitChanged) > 0 })
 	s.start()
 	l.awaitService(s)
 }
