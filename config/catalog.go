@@ -5,6 +5,7 @@ import (
 	"errors"
 	"mime"
 	"net/http"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v4"
@@ -111,7 +112,7 @@ func fallbackForm(l *loader, title string) *form {
 	f.keys["body"] = into(&body, parseText)
 	f.keys["content_type"] = into(&contentType, func(text string) (string, error) {
 		mediaType, params, err := mime.ParseMediaType(text)
-		if err != nil {
+		if err != nil || !strings.Contains(mediaType, "/") {
 			return "", errors.New("must be a media type, such as application/json")
 		}
 		return mime.FormatMediaType(mediaType, params), nil

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -16,8 +17,9 @@ func (l *loader) document(data []byte) *yaml.Node {
 		l.report(1, "the file is too large: the limit is 1 MiB")
 		return nil
 	}
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	var root *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+	for {
 		var doc yaml.Node
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF) && root == nil:
@@ -46,15 +48,18 @@ func (l *loader) reportSyntax(data []byte, err error) {
 		return
 	}
 	if failure.Stage == yaml.ReaderStage {
-		line := 1 + bytes.Count(data[:min(failure.Mark.Index, len(data))], []byte("\n"))
-		l.report(line, "the file is not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8")
+		l.report(lineAt(data, failure.Mark.Index), "the file is not text in UTF-8, or in UTF-16 with a byte order mark; save it as UTF-8")
 		return
 	}
 
 	line, cause := max(failure.Mark.Line, 1), failure.Message
-	switch text := lineOf(data, line); {
-	case strings.HasPrefix(strings.TrimLeft(text, " "), "\t") && failure.Stage == yaml.ScannerStage && !strings.Contains(failure.ContextMsg, "quoted"):
-		cause = "the line is indented with a tab; use spaces"
+	switch pasted := noBreakSpace.FindIndex(data); {
+	case pasted != nil && lineAt(data, pasted[0]) <= line:
+		line, cause = lineAt(data, pasted[0]), "the line has a no-break space (U+00A0) where it needs a plain one"
+	case bytes.HasPrefix(data, []byte("```")):
+		line, cause = 1, "the line is a Markdown fence; remove it"
+	case failure.Stage == yaml.ScannerStage && !strings.Contains(failure.ContextMsg, "quoted") && indentedWithTab(data, line):
+		cause = "the line is indented with a tab, which YAML forbids; use spaces"
 	case strings.HasPrefix(cause, "unknown anchor"), strings.Contains(failure.ContextMsg, "an alias"):
 		cause = `"*" starts an alias, and no anchor above has that name; put a wildcard route in quotes, as in "*.example.com"`
 	case failure.ContextMark.Line > 0 && failure.ContextMark.Line < line && !strings.Contains(failure.ContextMsg, "block"):
@@ -64,133 +69,18 @@ func (l *loader) reportSyntax(data []byte, err error) {
 	l.report(line, "invalid YAML: %s", cause)
 }
 
-func lineOf(data []byte, number int) string {
+// noBreakSpace finds what a paste from a web page leaves in place of YAML's spaces.
+var noBreakSpace = regexp.MustCompile(`(?m)^[ -]*\x{a0}|^[^#\n]*:\x{a0}`)
+
+func indentedWithTab(data []byte, number int) bool {
 	for line := range bytes.Lines(data) {
 		if number--; number == 0 {
-			return strings.ReplaceAll(string(line), "\x00", "") // the other half of ASCII in UTF-16
+			return bytes.HasPrefix(bytes.TrimLeft(line, " \x00"), []byte("\t")) // 0 is half of a space in UTF-16
 		}
 	}
-	return ""
+	return false
 }
 
-// Aliases may add this much to a file, with each node counted as its text and a
-// little more. That is enough for 10,000 routes to share a long chain.
-const maxAliasBytes, bytesPerNode = 16 << 20, 16
-
-// aliases measures a document as it would be with its aliases written out.
-type aliases struct {
-	sizes map[*yaml.Node]int  // of the anchored nodes that have ended
-	used  map[*yaml.Node]bool // anchored nodes that an alias names
-	added int
-}
-
-func (l *loader) bounded(root *yaml.Node) *yaml.Node {
-	l.aliases = aliases{sizes: map[*yaml.Node]int{}, used: map[*yaml.Node]bool{}}
-	if _, culprit := l.aliases.measure(root); culprit != nil {
-		l.report(culprit.Line, "this alias refers to itself, or the aliases up to here expand to more than 16 MiB")
-		return nil
-	}
-	return root
-}
-
-// measure visits each node once. It stops at the first alias that goes too far.
-func (a *aliases) measure(n *yaml.Node) (size int, culprit *yaml.Node) {
-	if n.Kind == yaml.AliasNode {
-		size, ended := a.sizes[n.Alias]
-		if a.added += size; !ended || a.added > maxAliasBytes {
-			return 0, n
-		}
-		a.used[n.Alias] = true
-		return size, nil
-	}
-	size = bytesPerNode + len(n.Value)
-	for _, child := range n.Content {
-		more, culprit := a.measure(child)
-		if culprit != nil {
-			return 0, culprit
-		}
-		size += more
-	}
-	if n.Anchor != "" {
-		a.sizes[n] = size
-	}
-	return size, nil
-}
-
-// drawnOn reports whether an alias names n or a part of it.
-func (a *aliases) drawnOn(n *yaml.Node) bool {
-	for _, child := range n.Content {
-		if a.drawnOn(child) {
-			return true
-		}
-	}
-	return a.used[n]
-}
-
-// resolve returns the node that n stands for.
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
-}
-
-func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
-
-// items returns a list's items, with those of inner lists in their place, so that
-// an alias can add several. Anything else is a list of one.
-func items(n *yaml.Node) []*yaml.Node { return appendItems(nil, n) }
-
-func appendItems(all []*yaml.Node, n *yaml.Node) []*yaml.Node {
-	if n = resolve(n); n.Kind != yaml.SequenceNode {
-		return append(all, n)
-	}
-	for _, item := range n.Content {
-		all = appendItems(all, item)
-	}
-	return all
-}
-
-// An entry is a key of a mapping, with its value.
-type entry struct {
-	key   string
-	line  int
-	value *yaml.Node // never an alias
-}
-
-// entries returns a mapping's own entries, and then those that "<<" merges in and
-// it does not override. Keys are the same if identity says so.
-func entries[ID comparable](l *loader, mapping *yaml.Node, identity func(key string) ID) []entry {
-	var all []entry
-	taken := map[ID]bool{}
-	var add func(*yaml.Node)
-	add = func(mapping *yaml.Node) {
-		var merged []*yaml.Node
-		lines := map[ID]int{}
-		for i := 0; i+1 < len(mapping.Content); i += 2 {
-			key := resolve(mapping.Content[i])
-			e, id := entry{key.Value, mapping.Content[i].Line, resolve(mapping.Content[i+1])}, identity(key.Value)
-			switch {
-			case key.Kind != yaml.ScalarNode:
-				l.report(e.line, "a key must be a name; put one that starts with a bracket in quotes")
-			case key.ShortTag() == "!!merge":
-				merged = appendItems(merged, e.value)
-			case lines[id] != 0:
-				l.report(e.line, "duplicate key %s: it repeats the one on line %d", quote(e.key), lines[id])
-			case taken[id]:
-				lines[id] = e.line
-			default:
-				all, lines[id], taken[id] = append(all, e), e.line, true
-			}
-		}
-		for _, source := range merged {
-			if source.Kind != yaml.MappingNode {
-				l.report(source.Line, `"<<" can merge in only a mapping of keys to values`)
-			} else {
-				add(source)
-			}
-		}
-	}
-	add(mapping)
-	return all
+func lineAt(data []byte, offset int) int {
+	return 1 + bytes.Count(data[:min(offset, len(data))], []byte("\n"))
 }

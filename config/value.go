@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -94,10 +93,11 @@ func parseRate(text string) (float64, error) {
 		return x, nil
 	}
 	if per, found := strings.CutPrefix(strings.Replace(unit, "per ", "/", 1), "/"); ok && found {
-		for _, spelling := range []string{per, "1" + per} {
-			if period, err := parseDuration(spelling); err == nil && period > 0 {
-				return x / period.Seconds(), nil
-			}
+		if _, _, counted := quantity(per); !counted {
+			per = "1" + per
+		}
+		if period, err := parseDuration(per); err == nil && period > 0 {
+			return x / period.Seconds(), nil
 		}
 	}
 	return 0, mustBe(text, "a rate, such as 10, 10/s or 600/min")
@@ -130,7 +130,7 @@ func parseDuration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("is %s, which has no unit; write it as %[2]vms or %[2]vs", quote(text), x)
 	}
 
-	rest, negative := strings.CutPrefix(strings.Join(strings.FieldsFunc(strings.ToLower(text), unicode.IsSpace), " "), "-")
+	rest, negative := strings.CutPrefix(strings.Join(strings.Fields(strings.ToLower(text)), " "), "-")
 	var total time.Duration
 	for {
 		part := durationPart.FindStringSubmatch(rest)

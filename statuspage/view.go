@@ -11,7 +11,7 @@ import (
 )
 
 // The page shows this much, worst first. The filter and the JSON reach the rest.
-const maxHosts, maxRoutes, maxNameRunes = 100, 50, 300
+const maxHosts, maxRoutes = 100, 50
 
 // A view is what the page shows.
 type view struct {
@@ -133,9 +133,6 @@ type reading struct {
 }
 
 func (h *host) describe() {
-	if runes := []rune(h.Key); len(runes) > maxNameRunes {
-		h.Key = string(runes[:maxNameRunes]) + "…"
-	}
 	for _, s := range h.states {
 		r := reading{Health: healthOf(s)}
 		switch {
