@@ -178,7 +178,7 @@ func (t *bulkheadTransport) learn(c call.Call, entry *compartment, slot *slots.S
 	case resp != nil && !transientStatus(resp.StatusCode):
 		outcome = adaptive.Answered
 	case heldBelow(err):
-	case isTimeout(err), statusOf(resp) == http.StatusGatewayTimeout:
+	case isTimeout(err), err != nil && c.Ended() && !c.Cancelled(), statusOf(resp) == http.StatusGatewayTimeout:
 		outcome = adaptive.TimedOut
 	case Transient(c.Req, resp, err):
 		outcome = adaptive.Rejected

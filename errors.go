@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/keel/keel/internal/upload"
 )
 
 // What a policy's *Error matches with errors.Is. The first three are refusals:
@@ -40,7 +42,9 @@ func (e *Error) Error() string {
 	if e.Key != "" {
 		b.WriteString(" for " + printable(e.Key))
 	}
-	b.WriteString(": " + textOf(e.Err))
+	if what := textOf(e.Err); what != e.Policy { // not "timeout: timeout"
+		b.WriteString(": " + what)
+	}
 	if e.detail != "" {
 		b.WriteString(": " + e.detail)
 	}
@@ -112,15 +116,31 @@ func IsRefusal(err error) bool {
 	return errors.Is(cause, ErrCircuitOpen) || errors.Is(cause, ErrBulkheadFull) || errors.Is(cause, ErrRateLimited)
 }
 
+// errCallersBody stands for a failure of the request body, whatever that wraps.
+var errCallersBody = errors.New("the request body failed")
+
 // causeOf returns what ended the call, without the failures that came before.
 func causeOf(err error) error {
-	for {
-		e, ok := errors.AsType[*Error](err)
-		if !ok {
-			return err
-		}
+	for e := ownError(err); e != nil; e = ownError(err) {
 		err = e.Err
 	}
+	if _, ok := errors.AsType[*upload.Error](err); ok {
+		return errCallersBody
+	}
+	return err
+}
+
+// ownError returns the outermost *Error about this call, or nil. One from the
+// request body, which may be another call's response, is not about this call.
+func ownError(err error) *Error {
+	if e, ok := err.(*Error); ok { //nolint:errorlint // the usual case, kept quick
+		return e
+	}
+	e, _ := errors.AsType[*Error](err)
+	if body, ok := errors.AsType[*upload.Error](err); ok && e != nil && e == ownError(body.Err) {
+		return nil
+	}
+	return e
 }
 
 // afterAttempts returns err with the count of attempts and the failure before
@@ -144,7 +164,7 @@ func attemptsOf(resp *http.Response, err error) int {
 	if resp != nil {
 		return Attempt(resp.Request)
 	}
-	if e, ok := errors.AsType[*Error](err); ok {
+	if e := ownError(err); e != nil {
 		return max(1, e.Attempts)
 	}
 	return 1

@@ -64,7 +64,7 @@ func ExampleNewChain() {
 	}
 
 	show(client.Get(url))
-	// Output: 200 "[]", attempt 1
+	// Output: 200 "[]", attempt 2
 }
 
 func ExampleChain_Tune() {

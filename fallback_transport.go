@@ -81,7 +81,11 @@ func (t *fallbackTransport) Serve(c call.Call) (*http.Response, error) {
 		return resp, err
 	}
 	t.events.reportOutcome(c, resp, err, Event{Kind: FallbackServed, Level: slog.LevelWarn, Reason: reasonOf(resp, err)})
-	return t.respond(c, sent, resp, err)
+	respond := call.HandlerFunc(func(c call.Call) (*http.Response, error) { return t.respond(c, sent, resp, err) })
+	if c.Pending() && !c.Ended() { // a total timeout outside covers the answer too
+		return call.Watch(c, nil, respond)
+	}
+	return respond(c)
 }
 
 func (t *fallbackTransport) respond(c call.Call, sent replay.Attempt, failed *http.Response, failure error) (resp *http.Response, err error) {
@@ -101,7 +105,11 @@ func (t *fallbackTransport) respond(c call.Call, sent replay.Attempt, failed *ht
 
 	resp, err = t.settings.Respond(loan.req, failed, failure)
 	if resp, err = call.Repair(c.Req, resp, err); err != nil {
-		return nil, c.Explain(err)
+		return nil, err
+	}
+	if attempts := attemptsOf(failed, failure); attempts > 1 {
+		spent := retriedBelow(failed, failure)
+		amend(resp, func(s *call.Scope) { s.Retries, s.Hedges, s.Spent = attempts-1, 0, spent })
 	}
 	switch {
 	case failed == nil:

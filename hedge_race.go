@@ -31,6 +31,8 @@ type race struct {
 	finishes chan *racer // with room for all; nil says that it is time to set the timer
 	best     *racer      // the winner, or the most telling failure so far
 
+	lastErr error // of an attempt that failed by itself
+
 	timer  *time.Timer
 	ticket later.Ticket
 
@@ -64,7 +66,7 @@ func (r *race) run() (resp *http.Response, err error) {
 				r.timer.Reset(r.delay)
 			}
 		case <-r.call.Req.Context().Done():
-			return nil, r.call.Err()
+			return nil, r.annotate(r.call.Err())
 		}
 	}
 	return r.result()
@@ -102,6 +104,9 @@ func (r *race) finish(runner *racer) {
 	if runner.panicked != nil {
 		runner.panicked()
 	}
+	if runner.err != nil && !IsRefusal(runner.err) && !r.call.Ended() {
+		r.lastErr = runner.err
+	}
 	if !runner.won && !r.mayTryAgainAfter(runner) {
 		r.hedges = 0
 	}
@@ -132,7 +137,7 @@ func (r *race) mayTryAgainAfter(failed *racer) bool {
 }
 
 func (r *race) result() (*http.Response, error) {
-	best, attempts := r.best, r.call.Scope.Attempt()+len(r.racers)-1
+	best := r.best
 	switch {
 	case best.won:
 		// If a hedge won, the original would have taken at least this long.
@@ -142,13 +147,25 @@ func (r *race) result() (*http.Response, error) {
 		if best != r.racers[0] {
 			r.events.reportOutcome(best.call, best.resp, nil, Event{Kind: HedgeWon, Duration: mono.Now().Sub(r.began)})
 		}
-	case len(r.racers) == 1:
 	case best.err != nil:
-		return nil, afterAttempts(best.err, "hedge", r.origin.String(), attempts, nil)
-	default: // tell a Retry above how many hedges are used up
+		return nil, r.annotate(best.err)
+	case len(r.racers) > 1: // tell a Retry above how many hedges are used up
 		amend(best.resp, func(s *call.Scope) { s.Hedges = r.call.Scope.Hedges + len(r.racers) - 1 })
 	}
 	return best.resp, best.err
+}
+
+// annotate adds to the race's error how many attempts it made and, if the caller
+// has ended it, what went wrong before.
+func (r *race) annotate(err error) error {
+	if len(r.racers) == 1 {
+		return err
+	}
+	var last error
+	if r.call.Ended() {
+		last = r.lastErr
+	}
+	return afterAttempts(err, "hedge", r.origin.String(), r.call.Scope.Attempt()+len(r.racers)-1, last)
 }
 
 // end stops every racer but the one whose response is returned.
@@ -163,7 +180,11 @@ func (r *race) end(returned *http.Response) {
 		case runner == r.best && returned != nil:
 			runner.UntilBodyEnds(returned, runner)
 		case !runner.received && runner.claimed.CompareAndSwap(false, true):
-			runner.ctx.Cancel() // its goroutine discards what comes
+			// Its goroutine discards what comes. If the call has ended, that reaches it by
+			// itself, and a deadline must not be made to look like a cancellation.
+			if r.call.Req.Context().Err() == nil {
+				runner.ctx.Cancel()
+			}
 		case !runner.received || runner == r.best:
 			runner.discard()
 		default:

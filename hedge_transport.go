@@ -116,7 +116,7 @@ func (t *hedgeTransport) Serve(c call.Call) (*http.Response, error) {
 
 // hedgesFor returns how many hedges a call may have.
 func (t *hedgeTransport) hedgesFor(c call.Call) int {
-	reads := replay.Reads(c.Req) || t.settings.Idempotent != nil && t.settings.Idempotent(c.Req)
+	reads := replay.Reads(c.Req) || t.settings.Idempotent != nil && t.settings.Idempotent(c.HookRequest())
 	if !reads || !replay.Rewindable(c.Req) || replay.Upgrades(c.Req) || c.Scope.Racer > 0 {
 		return 0
 	}
@@ -145,7 +145,7 @@ func inMemory(req *http.Request) (_ *http.Request, small bool, _ error) {
 
 	copied := *req
 	if len(data) > largestHedgedBody {
-		copied.Body = &peekedBody{ReadCloser: req.Body, head: data}
+		copied.Body = call.Unread(req.Body, data)
 		return &copied, false, nil
 	}
 	upload.Close(req)

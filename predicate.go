@@ -2,6 +2,7 @@ package keel
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/keel/keel/internal/call"
 	"github.com/keel/keel/internal/neterr"
+	"github.com/keel/keel/internal/replay"
 	"github.com/keel/keel/internal/table"
 )
 
@@ -21,7 +23,7 @@ type Predicate func(*http.Request, *http.Response, error) bool
 // ask puts an outcome to a user's predicate, unless the caller has cancelled.
 func (p Predicate) ask(c call.Call, resp *http.Response, err error) (holds bool) {
 	if !c.Cancelled() {
-		call.Guard(resp, func() { holds = p(c.Req, resp, err) })
+		call.Guard(resp, func() { holds = p(c.HookRequest(), resp, err) })
 	}
 	return holds
 }
@@ -119,29 +121,13 @@ func Peek(resp *http.Response, n int) []byte {
 		return nil
 	}
 	head, err := io.ReadAll(io.LimitReader(resp.Body, int64(n)))
-	if err == nil && len(head) < n {
-		err = io.EOF
+	if err == nil && len(head) == n {
+		resp.Body = call.Unread(resp.Body, head)
+	} else {
+		_ = resp.Body.Close()
+		resp.Body = replay.EndedBody(head, cmp.Or(err, io.EOF))
 	}
-	resp.Body = &peekedBody{ReadCloser: resp.Body, head: head, err: err}
 	return bytes.Clone(head)
-}
-
-type peekedBody struct {
-	io.ReadCloser
-	head []byte
-	err  error // that followed head
-}
-
-func (b *peekedBody) Read(p []byte) (int, error) {
-	if len(b.head) > 0 {
-		n := copy(p, b.head)
-		b.head = b.head[n:]
-		return n, nil
-	}
-	if b.err != nil {
-		return 0, b.err
-	}
-	return b.ReadCloser.Read(p)
 }
 
 // A KeyFunc says which calls share state. Its result shows in errors, events and

@@ -17,33 +17,45 @@ type role struct {
 	rank int
 }
 
-// roles returns the route's layers that can inherit state.
-func (b *builtRoute) roles() map[role]layer {
-	roles := map[role]layer{}
-	for _, l := range b.layers {
-		options := reflect.ValueOf(l.policy)
-		if _, ok := l.transport.(state.Heir); !ok || options.Kind() != reflect.Pointer || options.Elem().Kind() != reflect.Struct {
-			continue
-		}
-		r := role{kind: options.Type()}
-		if name := options.Elem().FieldByName("Name"); name.Kind() == reflect.String {
-			r.name = name.String()
-		}
-		for roles[r].policy != nil {
-			r.rank++
-		}
-		roles[r] = l
+// heirs returns the route's layers that have state to hand over. b may be nil.
+func (b *builtRoute) heirs() (heirs []layer) {
+	if b == nil {
+		return nil
 	}
-	return roles
+	for _, l := range b.layers {
+		options := reflect.TypeOf(l.policy)
+		if _, ok := l.transport.(state.Heir); ok && options.Kind() == reflect.Pointer && options.Elem().Kind() == reflect.Struct {
+			heirs = append(heirs, l)
+		}
+	}
+	return heirs
 }
 
-// handOver gives each policy of the next routes the state of its predecessor.
+// roles returns layers by role, without those whose policy is also among others.
+func roles(layers, others []layer) map[role]layer {
+	byRole := map[role]layer{}
+	for _, l := range layers {
+		if slices.ContainsFunc(others, func(other layer) bool { return other.policy == l.policy }) {
+			continue
+		}
+		r := role{kind: reflect.TypeOf(l.policy)}
+		if name := reflect.ValueOf(l.policy).Elem().FieldByName("Name"); name.Kind() == reflect.String {
+			r.name = name.String()
+		}
+		for byRole[r].policy != nil {
+			r.rank++
+		}
+		byRole[r] = l
+	}
+	return byRole
+}
+
+// handOver gives each policy of the next routes the state of its predecessor. One
+// that is in service already is its own predecessor.
 func handOver(previous, next map[route.Pattern]*builtRoute) {
 	inService := map[Policy]layer{}
-	predecessors := map[route.Pattern]map[role]layer{}
-	for pattern, built := range previous {
-		predecessors[pattern] = built.roles()
-		for _, l := range predecessors[pattern] {
+	for _, built := range previous {
+		for _, l := range built.heirs() {
 			inService[l.policy] = l
 		}
 	}
@@ -51,14 +63,21 @@ func handOver(previous, next map[route.Pattern]*builtRoute) {
 	// In a fixed order, since a policy that several routes share takes the first state offered.
 	byName := func(a, b route.Pattern) int { return strings.Compare(next[a].name, next[b].name) }
 	for _, pattern := range slices.SortedFunc(maps.Keys(next), byName) {
-		for r, heir := range next[pattern].roles() {
-			old, found := inService[heir.policy] // one that has only moved keeps its own state
-			if !found {
-				old, found = predecessors[pattern][r]
-			}
-			if found {
-				heir.transport.(state.Heir).Inherit(old.transport)
+		before, after := previous[pattern].heirs(), next[pattern].heirs()
+		leaving := roles(before, after)
+		for r, heir := range roles(after, before) {
+			if _, kept := inService[heir.policy]; !kept {
+				heir.inherit(leaving[r])
 			}
 		}
+		for _, heir := range after {
+			heir.inherit(inService[heir.policy])
+		}
+	}
+}
+
+func (l layer) inherit(old layer) {
+	if old.transport != nil {
+		l.transport.(state.Heir).Inherit(old.transport)
 	}
 }

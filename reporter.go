@@ -119,10 +119,13 @@ func (r *Reporter) reportWait(c call.Call, key string, waited time.Duration, err
 
 // refuse ends a call that a policy will not pass on.
 func (r *Reporter) refuse(c call.Call, reason string, refusal *Error) error {
+	if c.Ended() {
+		return r.interrupted(c, c.Err(), refusal)
+	}
 	upload.Close(c.Req)
-	r.reportOutcome(c, nil, refusal, Event{
-		Kind: Refused, Level: slog.LevelWarn, Reason: reason, Key: refusal.Key, Duration: refusal.RetryAfter,
-	})
+	if r.hears(c) {
+		r.Report(c.Req, Event{Kind: Refused, Level: slog.LevelWarn, Reason: reason, Key: refusal.Key, Duration: refusal.RetryAfter, Err: refusal})
+	}
 	return refusal
 }
 

@@ -2,6 +2,7 @@ package keel
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -20,7 +21,8 @@ import (
 // A retryRun is a call from its first failure on.
 type retryRun struct {
 	*retryTransport
-	call     call.Call // of the latest attempt
+	call     call.Call       // of the latest attempt
+	ctx      context.Context // the caller's
 	origin   table.Key
 	began    mono.Instant
 	schedule backoff.BackOff
@@ -40,7 +42,7 @@ type retryRun struct {
 
 // finish retries until an attempt succeeds or there is a reason to stop.
 func (r *retryRun) finish() (*http.Response, error) {
-	r.origin = table.Origin(r.call.Req.URL)
+	r.ctx, r.origin = r.call.Req.Context(), table.Origin(r.call.Req.URL)
 	for {
 		wait, cleared, declined := r.plan()
 		if declined != "" {
@@ -133,8 +135,8 @@ func retriedBelow(resp *http.Response, err error) bool {
 	if resp != nil {
 		return call.ScopeOf(resp.Request.Context()).Spent
 	}
-	e, ok := errors.AsType[*Error](err)
-	return ok && e.spent
+	e := ownError(err)
+	return e != nil && e.spent
 }
 
 func (r *retryRun) backoff() time.Duration {
@@ -167,7 +169,7 @@ func (r *retryRun) backoff() time.Duration {
 func (r *retryRun) askedWait() (wait time.Duration) {
 	if r.resp != nil {
 		wait, _ = hint.Wait(r.resp.Header)
-	} else if e, ok := errors.AsType[*Error](r.err); ok {
+	} else if e := ownError(r.err); e != nil {
 		wait = e.RetryAfter
 	}
 	return wait
@@ -201,7 +203,7 @@ func (r *retryRun) prepare() error {
 	scope := *r.call.Scope
 	scope.Hedges += max(0, attemptsOf(r.resp, r.err)-scope.Attempt())
 	scope.Retries++
-	next := r.call.With(scope)
+	next := r.call.Under(r.ctx, scope)
 	if err := r.sent.Rewind(next.Req); err != nil {
 		return err
 	}
@@ -235,8 +237,10 @@ func (r *retryRun) edit(next call.Call) (edited *http.Request, err error) {
 // settle returns the outcome of a retry that is not to be retried in its turn.
 func (r *retryRun) settle() (*http.Response, error) {
 	if r.err == nil {
-		// A 503 that the server says not to retry has still not succeeded.
-		if !transientStatus(r.resp.StatusCode) {
+		// A 503 that is not ours to retry has still not succeeded.
+		if transientStatus(r.resp.StatusCode) {
+			amend(r.resp, spend)
+		} else {
 			r.uncharge()
 		}
 		return r.resp, nil
@@ -260,7 +264,7 @@ func (r *retryRun) decline(reason string) (*http.Response, error) {
 	case r.attempts == 1:
 		return r.resp, r.err
 	case r.resp != nil:
-		amend(r.resp, func(s *call.Scope) { s.Spent = true })
+		amend(r.resp, spend)
 		return r.resp, nil
 	case IsRefusal(r.err) && r.lastErr != nil && !IsRefusal(r.lastErr):
 		// A refusal would tell the layers above that the request never left.
@@ -268,11 +272,13 @@ func (r *retryRun) decline(reason string) (*http.Response, error) {
 	default:
 		r.lastErr = nil
 	}
-	err := r.annotate(r.err)
-	err.spent = true
-	return nil, err
+	return nil, r.annotate(r.err)
 }
 
-func (r *retryRun) annotate(err error) *Error {
-	return afterAttempts(err, "retry", r.origin.String(), r.call.Scope.Attempt(), r.lastErr)
+func spend(s *call.Scope) { s.Spent = true }
+
+func (r *retryRun) annotate(err error) error {
+	annotated := afterAttempts(err, "retry", r.origin.String(), r.call.Scope.Attempt(), r.lastErr)
+	annotated.spent = annotated.spent || r.attempts > 1
+	return annotated
 }

@@ -142,7 +142,7 @@ func (t *retryTransport) Serve(c call.Call) (*http.Response, error) {
 func (t *retryTransport) send(c call.Call) (sent replay.Attempt, resp *http.Response, err error) {
 	if replay.Rewindable(c.Req) {
 		c.Above.Retries = true
-		c.Above.Idempotent = replay.Idempotent(c.Req) || t.settings.Idempotent != nil && t.settings.Idempotent(c.Req)
+		c.Above.Idempotent = replay.Idempotent(c.Req) || t.settings.Idempotent != nil && t.settings.Idempotent(c.HookRequest())
 		c.Req, sent = replay.Start(c.Req, c.Above.Idempotent)
 	}
 	resp, err = t.Next.Serve(c)

@@ -2,7 +2,6 @@ package keel
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -137,8 +136,8 @@ func (t *timeoutTransport) Expired(c call.Call, limit call.Limit, below error) e
 		Policy: "timeout", Key: table.Origin(c.Req.URL).String(), Err: ErrTimeout,
 		detail: fmt.Sprintf("%s %v (%s)", what, allowance, governing),
 	}
-	if inner, ok := errors.AsType[*Error](below); ok {
-		err.Attempts, err.last = inner.Attempts, inner.last
+	if inner := ownError(below); inner != nil {
+		err.Attempts, err.last, err.spent = inner.Attempts, inner.last, inner.spent
 	}
 	t.events.reportOutcome(c, nil, err, Event{Kind: TimedOut, Level: slog.LevelWarn, Reason: strings.ToLower(field), Duration: allowance})
 	return err

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keel/keel/internal/later"
 	"github.com/keel/keel/internal/mono"
 )
 
@@ -85,7 +86,18 @@ func (a *alarm) fire() {
 	}
 	if w.end(how) {
 		w.body.abandon()
-		_ = w.upload.Close() // HTTP/1 does not return while a Read of the upload blocks
+		if how == expired && Limit(w.waiting.Load()) != Headers {
+			time.AfterFunc(later.Delay, w.interrupt)
+		}
+		w.upload.Abort() // HTTP/1 does not return while a Read of the upload blocks
+	}
+}
+
+// interrupt closes a body that has not ended with its context. The others get a
+// moment to, so that the layers below see a stall and not a Close.
+func (w *watch) interrupt() {
+	if w.body.src != nil && !w.body.closed.Load() {
+		_ = w.body.src.Close()
 	}
 }
 

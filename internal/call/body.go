@@ -1,6 +1,7 @@
 package call
 
 import (
+	"bytes"
 	"io"
 	"net/http"
 	"reflect"
@@ -89,12 +90,16 @@ func Streams(resp *http.Response) bool {
 // A body is the one wrapper around a response body that all layers share.
 type body struct {
 	src    io.ReadCloser
-	watch  *watch // nil without a timeout
+	unread *bytes.Reader // comes before src; nil if nothing was put back
+	watch  *watch        // nil without a timeout
 	holds  atomic.Pointer[Hold]
 	closed atomic.Bool
 }
 
 func (b *body) Read(p []byte) (n int, err error) {
+	if b.unread != nil && b.unread.Len() > 0 {
+		return b.unread.Read(p)
+	}
 	returned := false
 	defer func() {
 		if err != nil || !returned {
@@ -111,14 +116,21 @@ func (b *body) Read(p []byte) (n int, err error) {
 }
 
 func (b *body) Close() error {
-	for h := b.holds.Load(); h != nil; h = h.inner {
-		if !h.released.Load() {
-			b.closed.Store(true)
-			break
-		}
+	if !b.settled() {
+		b.closed.Store(true)
 	}
 	defer b.end(nil)
 	return b.src.Close()
+}
+
+// settled reports whether the body has ended by itself, and all is released.
+func (b *body) settled() bool {
+	for h := b.holds.Load(); h != nil; h = h.inner {
+		if !h.released.Load() {
+			return false
+		}
+	}
+	return b.watch == nil || b.watch.state.Load() == finished
 }
 
 func (b *body) end(err error) {
@@ -140,4 +152,19 @@ func (b *body) abandon() {
 			h.abandon()
 		}
 	}
+}
+
+// Unread returns src with head put back before it. It keeps a shared wrapper on
+// top, where the layers above will look for it.
+func Unread(src io.ReadCloser, head []byte) io.ReadCloser {
+	b, shared := src.(*body)
+	if !shared {
+		b = &body{src: src}
+	}
+	if b.unread != nil {
+		rest, _ := io.ReadAll(b.unread)
+		head = append(head[:len(head):len(head)], rest...)
+	}
+	b.unread = bytes.NewReader(head)
+	return b
 }

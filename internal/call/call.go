@@ -45,9 +45,12 @@ func Begin(req *http.Request) Call {
 }
 
 // With returns c for a shallow copy of its request that carries scope.
-func (c Call) With(scope Scope) Call {
+func (c Call) With(scope Scope) Call { return c.Under(c.Req.Context(), scope) }
+
+// Under is With, on ctx in place of the request's context.
+func (c Call) Under(ctx context.Context, scope Scope) Call {
 	c.Scope = &scope
-	c.Req = c.Req.WithContext(context.WithValue(c.Req.Context(), scopeKey{}, c.Scope))
+	c.Req = c.Req.WithContext(context.WithValue(ctx, scopeKey{}, c.Scope))
 	return c
 }
 
@@ -95,10 +98,16 @@ func (c Call) Ended() bool {
 
 // Cancelled reports whether the call has ended for a reason other than time.
 func (c Call) Cancelled() bool {
-	if err := c.Req.Context().Err(); err != nil {
-		return errors.Is(err, context.Canceled)
+	if ctx := c.Req.Context(); ctx.Err() != nil {
+		return !timedOut(ctx)
 	}
 	return c.Ended() && c.Left() > 0
+}
+
+// timedOut looks at the cause too: a context derived from a Lifetime that has
+// expired can say Canceled.
+func timedOut(ctx context.Context) bool {
+	return errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(context.Cause(ctx), context.DeadlineExceeded)
 }
 
 // Err returns why a call that has ended did so. It reports a timeout to its
@@ -107,6 +116,9 @@ func (c Call) Err() error {
 	ctx := c.Req.Context()
 	switch err := ctx.Err(); {
 	case err != nil:
+		if timedOut(ctx) {
+			err = context.DeadlineExceeded
+		}
 		if cause := context.Cause(ctx); !errors.Is(cause, err) {
 			return fmt.Errorf("%w: %w", err, cause)
 		}
@@ -147,6 +159,14 @@ func (c Call) Explain(hookErr error) error {
 		return c.Err()
 	}
 	return hookErr
+}
+
+// HookRequest returns the request for a user's hook that does not block. See ForHook.
+func (c Call) HookRequest() *http.Request {
+	if c.Scope == &emptyScope {
+		return c.Req
+	}
+	return c.Req.WithContext(ForHook(c.Req.Context()))
 }
 
 // HookContext returns the context for a user's hook that may block. It ends

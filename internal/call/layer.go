@@ -15,6 +15,12 @@ type Handler interface {
 	Serve(Call) (*http.Response, error)
 }
 
+// A HandlerFunc is a Handler.
+type HandlerFunc func(Call) (*http.Response, error)
+
+// Serve implements Handler.
+func (f HandlerFunc) Serve(c Call) (*http.Response, error) { return f(c) }
+
 // A Layer is embedded by every decorator, to reach the one below.
 type Layer struct {
 	Next    Handler

@@ -76,9 +76,10 @@ func Watch(c Call, keeper Timekeeper, next Handler) (resp *http.Response, err er
 		w.batch.Add(&w.ticket, w)
 	}
 	resp, err = next.Serve(Call{Req: &w.req, Scope: c.Scope, Above: c.Above})
-	if keeper != nil {
-		w.waiting.Store(uint32(Total))
+	if err == nil && Streams(resp) {
+		w.wrap(resp)
 	}
+	w.waiting.Store(uint32(Total)) // which also shows the body to the alarm
 
 	switch {
 	case w.state.Load() == expired:
@@ -88,20 +89,19 @@ func Watch(c Call, keeper Timekeeper, next Handler) (resp *http.Response, err er
 		return nil, w.expiry(err)
 	case err != nil && w.overran():
 		return nil, c.owner.Expired(c, Total, err)
-	case err != nil:
-		return nil, err
 	}
+	streaming = w.body.src != nil
+	return resp, err
+}
 
-	if streaming = Streams(resp); streaming {
-		w.body.src, w.body.watch, resp.Body = resp.Body, w, &w.body
-		w.unsized = resp.ContentLength < 0
-		if keeper != nil && keeper.Allowance(c, Idle) > 0 {
-			if w.idle = Idle; isEventStream(resp) {
-				w.idle = StreamIdle
-			}
+func (w *watch) wrap(resp *http.Response) {
+	w.body.src, w.body.watch, resp.Body = resp.Body, w, &w.body
+	w.unsized = resp.ContentLength < 0
+	if w.keeper != nil && w.keeper.Allowance(w.call, Idle) > 0 {
+		if w.idle = Idle; isEventStream(resp) {
+			w.idle = StreamIdle
 		}
 	}
-	return resp, nil
 }
 
 // newWatch returns a watch, with its alarm in the same allocation if that cannot be put off.
@@ -123,9 +123,7 @@ func newWatch(c Call, keeper Timekeeper) (w *watch, a *alarm) {
 		w, a = &both.watch, &both.alarm
 	}
 	w.call, w.keeper, w.batch = c, keeper, batch
-	if keeper != nil {
-		w.waiting.Store(uint32(Headers))
-	}
+	w.waiting.Store(uint32(Headers))
 	return w, a
 }
 

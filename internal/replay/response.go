@@ -34,7 +34,7 @@ func Discard(resp *http.Response) {
 func Keep(resp *http.Response, patience time.Duration) (restore func()) {
 	var kept bytes.Buffer
 	err := drain(&kept, resp, patience)
-	restore = func() { resp.Body = &memoryBody{data: *bytes.NewReader(kept.Bytes()), end: err} }
+	restore = func() { resp.Body = EndedBody(kept.Bytes(), err) }
 	restore()
 	return restore
 }
@@ -66,8 +66,11 @@ func drain(dst io.Writer, resp *http.Response, patience time.Duration) error {
 }
 
 // Body returns a response body that reads data, and holds nothing.
-func Body(data []byte) io.ReadCloser {
-	return &memoryBody{data: *bytes.NewReader(data), end: io.EOF}
+func Body(data []byte) io.ReadCloser { return EndedBody(data, io.EOF) }
+
+// EndedBody is Body, with end in place of io.EOF.
+func EndedBody(data []byte, end error) io.ReadCloser {
+	return &memoryBody{data: *bytes.NewReader(data), end: end}
 }
 
 type memoryBody struct {

@@ -4,6 +4,7 @@ package route
 import (
 	"errors"
 	"net"
+	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
@@ -30,7 +31,10 @@ func Parse(name string) (Pattern, error) {
 		return Pattern{}, errors.New("is a URL; give only its host, or host:port")
 	}
 
-	p := Pattern{host: strings.Trim(name, "[]")}
+	p := Pattern{host: name}
+	if name[0] == '[' && name[len(name)-1] == ']' {
+		p.host = name[1 : len(name)-1]
+	}
 	if host, port, err := net.SplitHostPort(name); err == nil {
 		n, err := strconv.ParseUint(port, 10, 16)
 		if err != nil || n == 0 || host == "" {
@@ -38,11 +42,19 @@ func Parse(name string) (Pattern, error) {
 		}
 		p.host, p.port = host, uint16(n)
 	}
+	if strings.ContainsAny(p.host, "[]") || strings.Contains(p.host, ":") && !isIP(p.host) {
+		return Pattern{}, errors.New("has a colon or a bracket, but is neither host:port nor an IPv6 address")
+	}
 	p.host, p.wildcard = strings.CutPrefix(strings.TrimSuffix(strings.ToLower(p.host), "."), "*")
 	if strings.Contains(p.host, "*") || p.wildcard && p.host != "" && p.host[0] != '.' {
 		return Pattern{}, errors.New(`may have a "*" only alone, or as "*.suffix"`)
 	}
 	return p, nil
+}
+
+func isIP(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
 }
 
 // A Matcher finds the most specific of its patterns for a URL: an exact host, then

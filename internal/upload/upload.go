@@ -5,6 +5,7 @@ package upload
 import (
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -37,7 +38,7 @@ func Close(req *http.Request) {
 // Read. A nil *Body stands for one that needs no following.
 type Body struct {
 	src   io.ReadCloser
-	first *Body // keeps the progress and failure of all readers that GetBody gave
+	first *Body // keeps the progress and failure of all the readers that GetBody gave
 
 	progress atomic.Int64
 	failure  atomic.Pointer[Error]
@@ -46,6 +47,7 @@ type Body struct {
 	idle    sync.Cond
 	reading bool
 	closed  bool
+	later   []*Body // on first: the readers that GetBody gave, and that may be open
 }
 
 // Follow returns req, or a shallow copy of it, with a followed body.
@@ -62,7 +64,7 @@ func Follow(req *http.Request) (*http.Request, *Body) {
 	}
 
 	b := &Body{src: req.Body}
-	b.first = b
+	b.first, b.idle.L = b, &b.mu
 	followed := *req
 	followed.Body = b
 	if getBody := req.GetBody; getBody != nil {
@@ -71,7 +73,12 @@ func Follow(req *http.Request) (*http.Request, *Body) {
 			if err != nil || src == nil || src == http.NoBody {
 				return src, err
 			}
-			return &Body{src: src, first: b}, nil
+			again := &Body{src: src, first: b}
+			again.idle.L = &again.mu
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			b.later = append(b.later, again)
+			return again, nil
 		}
 	}
 	return &followed, b
@@ -103,9 +110,6 @@ func (b *Body) Read(p []byte) (n int, err error) {
 
 // Close closes the caller's body once, and makes further reads fail.
 func (b *Body) Close() error {
-	if b == nil {
-		return nil
-	}
 	b.mu.Lock()
 	already := b.closed
 	b.closed = true
@@ -116,19 +120,35 @@ func (b *Body) Close() error {
 	return b.src.Close()
 }
 
-// Retire closes b and waits for a Read in progress. The transport can go on
+// Abort closes every reader of the body so far, and returns them.
+func (b *Body) Abort() []*Body {
+	if b == nil {
+		return nil
+	}
+	first := b.first
+	first.mu.Lock()
+	readers := append([]*Body{first}, first.later...)
+	first.mu.Unlock()
+	for _, reader := range readers {
+		_ = reader.Close()
+	}
+	return readers
+}
+
+// Retire is Abort, and waits for reads in progress. The transport can go on
 // reading after the response has arrived, and some clients' GetBody rewinds the
 // very reader that it reads from.
 func (b *Body) Retire() {
-	if b == nil {
-		return
-	}
-	_ = b.Close()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.idle.L = &b.mu
-	for b.reading {
-		b.idle.Wait()
+	for _, reader := range b.Abort() {
+		reader.mu.Lock()
+		for reader.reading {
+			reader.idle.Wait()
+		}
+		reader.mu.Unlock()
+
+		b.first.mu.Lock()
+		b.first.later = slices.DeleteFunc(b.first.later, func(other *Body) bool { return other == reader })
+		b.first.mu.Unlock()
 	}
 }
 
