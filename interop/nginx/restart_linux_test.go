@@ -108,6 +108,20 @@ func (l *load) restart(s *server) {
 	l.awaitService(s)
 }
 
+// pauseDownload begins a download that no socket's buffers can hold, so that it
+// is sure to be in flight. finish checks that it was cut, and still arrives whole.
+func pauseDownload(t *testing.T, chain keel.Chain, s *server) (finish func()) {
+	want := oldFile("archive", 64*mib, 1).publish(t, s.root)
+	var events httptestutil.Recorder
+	body := download(t, chain.Observe(events.Observe), s.url()+"/archive")
+	return func() {
+		got, _, err := digest(body)
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+		assert.Positive(t, events.Count(resume.Resumed))
+	}
+}
+
 func TestReloadLosesNoGET(t *testing.T) {
 	for _, f := range []file{page(), slowFile()} {
 		t.Run(f.name, func(t *testing.T) {
@@ -155,11 +169,12 @@ func TestStopAndStartLosesNoGET(t *testing.T) {
 func TestStopAndStartLosesNoBodyWithResume(t *testing.T) {
 	s := startServer(t, t.TempDir())
 	l := startLoad(t, resuming(), s, slowFile(), usualCallers)
+	finish := pauseDownload(t, resuming(), s)
 
 	l.restart(s)
 
 	l.requireNoLoss()
-	assert.Positive(t, l.events.Count(resume.Resumed))
+	finish()
 }
 
 func TestKillingAReplicaLosesNoGET(t *testing.T) {
@@ -182,10 +197,11 @@ func TestKillingAReplicaLosesNoBodyWithResume(t *testing.T) {
 	preferred, spare := startServer(t, root), startServer(t, root)
 	chain := keel.NewChain(&resume.Policy{}, &failover.Policy{Endpoints: []string{preferred.url(), spare.url()}})
 	l := startLoad(t, chain, preferred, slowFile(), usualCallers)
+	finish := pauseDownload(t, chain, preferred)
 
 	preferred.kill()
 	l.awaitService(spare)
 
 	l.requireNoLoss()
-	assert.Positive(t, l.events.Count(resume.Resumed))
+	finish()
 }
