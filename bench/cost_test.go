@@ -120,7 +120,7 @@ func (c costTable) section(t *testing.T, p plan) string {
 	}
 	for _, kind := range c.contexts {
 		if len(c.contexts) > 1 {
-			table.Add(append([]string{"**Context: " + string(kind) + "**"}, make([]string, len(table.Head)-1)...)...)
+			table.AddHeading("Context: " + string(kind))
 		}
 		for _, w := range c.workloads() {
 			table.Add(append([]string{w.name}, c.cells(w.measure(t, p, kind))...)...)

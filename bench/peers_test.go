@@ -111,6 +111,10 @@ func failsafeLimiters() []tuning {
 			failsafeOf(func() failsafePolicy {
 				return limiter().WithLimits(1, 1000, 100).WithQueueing(2, 3).WithMaxWaitTime(sec).Build()
 			})},
+		{"median", "as *roomy*, steering by the median latency in place of the 90th percentile",
+			failsafeOf(func() failsafePolicy {
+				return limiter().WithLimits(1, 1000, 100).WithQueueing(2, 3).WithMaxWaitTime(sec).WithRecentQuantile(0.5).Build()
+			})},
 	}
 }
 

@@ -172,15 +172,32 @@ func downloads(t *testing.T, p plan) (bare, idle float64) {
 		}
 	}))
 	defer server.Close()
+	defer server.CloseClientConnections() // or Close would wait for a body that a failure left open
+	// The clients take turns within a body, since a whole one is too long for a round.
+	const pieces, bodies = 128, 4
+	buffer := make([]byte, 32<<10) // io.Copy's
 	through := func(policy keel.Policy) func() float64 {
 		client := clientOf(t, policy, keel.NewTransport(), unchanged)
+		var resp *http.Response
+		read := 0
 		return func() float64 {
+			if read%pieces == 0 {
+				var err error
+				resp, err = client.Get(server.URL)
+				require.NoError(t, err)
+			}
 			start := time.Now()
-			require.NoError(t, fetch(client, http.MethodGet, server.URL, nil, p.download))
-			return time.Since(start).Seconds()
+			n, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(resp.Body, p.download/pieces), buffer)
+			took := time.Since(start)
+			require.NoError(t, err)
+			require.Equal(t, p.download/pieces, n)
+			if read++; read%pieces == 0 {
+				resp.Body.Close()
+			}
+			return pieces * took.Seconds()
 		}
 	}
 	none := decorator(func(next http.RoundTripper) http.RoundTripper { return next })
-	took := interleave(p.socketRounds, []func() float64{through(none), through(&keel.Timeout{Idle: time.Minute})})
+	took := interleave(pieces*bodies, []func() float64{through(none), through(&keel.Timeout{Idle: time.Minute})})
 	return took[0], took[1]
 }

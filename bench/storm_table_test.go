@@ -3,7 +3,6 @@ package bench
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,18 +41,14 @@ func (s storm) play(t *testing.T, seeds int, library, tuning string, newPolicy f
 	return result
 }
 
-// rival returns the showing against which ours wins the fewest figures and loses
-// the most. Between equals, the earlier figures decide.
-func (s storm) rival(ours showing, theirs []showing) showing {
-	lead := func(other showing) (sum standing) {
-		for i, f := range s.figures {
-			sum += compare(ours.worst[i], other.worst[i], f.format)
-		}
-		return sum
+// best returns the showing that is lowest in the first figure. Among those within a
+// tenth of it the next figure decides, and so on.
+func best(showings []showing) showing {
+	for i := range showings[0].worst {
+		lowest := slices.MinFunc(showings, func(a, b showing) int { return cmp.Compare(a.worst[i], b.worst[i]) })
+		showings = slices.DeleteFunc(showings, func(s showing) bool { return s.worst[i] > 1.1*lowest.worst[i] })
 	}
-	return slices.MinFunc(theirs, func(a, b showing) int {
-		return cmp.Or(cmp.Compare(lead(a), lead(b)), slices.Compare(a.worst, b.worst))
-	})
+	return slices.MinFunc(showings, func(a, b showing) int { return slices.Compare(a.worst, b.worst) })
 }
 
 type peer struct {
@@ -75,58 +70,64 @@ func (g group) contest(t *testing.T, s storm, seeds int) []showing {
 		for _, tuning := range p.tunings {
 			tried = append(tried, s.play(t, seeds, p.library, tuning.name, func() keel.Policy { return tuning.build }))
 		}
-		var best showing
+		var entry showing
 		if tried != nil {
-			best = s.rival(showings[0], tried)
+			entry = best(tried)
 		}
-		showings = append(showings, best)
+		showings = append(showings, entry)
 	}
 	return showings
 }
 
-// row returns the cells of one figure, and how keel stands against the best peer.
-func (s storm) row(i int, showings []showing) ([]string, standing) {
-	f, best := s.figures[i], math.Inf(1)
-	cells := []string{"", f.name, f.format(showings[0].worst[i])}
+// A score is how keel stands against one peer, counted over figures.
+type score map[standing]int
+
+// row returns the cells of one figure, and adds it to each peer's score.
+func (s storm) row(i int, showings []showing, scores []score) []string {
+	f, ours := s.figures[i], showings[0].worst[i]
+	cells := []string{"", f.name, f.format(ours)}
 	if i == 0 {
 		cells[0] = s.name
 	}
-	for _, peer := range showings[1:] {
-		cell := absent
-		if peer.worst != nil {
-			cell, best = f.format(peer.worst[i]), min(best, peer.worst[i])
-			if i == 0 {
-				cell += " *" + peer.tuning + "*"
-			}
+	for p, peer := range showings[1:] {
+		if peer.worst == nil {
+			cells = append(cells, absent, "")
+			continue
 		}
-		cells = append(cells, cell)
+		cell, result := f.format(peer.worst[i]), compare(ours, peer.worst[i], f.format)
+		if i == 0 {
+			cell += " *" + peer.tuning + "*"
+		}
+		cells = append(cells, cell, result.String())
+		scores[p][result]++
 	}
-	result := compare(showings[0].worst[i], best, f.format)
-	return append(cells, result.String()), result
+	return cells
+}
+
+func (s score) String() string {
+	return fmt.Sprintf("ahead in %d, level in %d and behind in %d", s[ahead], s[level], s[behind])
 }
 
 // stormSection plays every storm, and draws the chart on the way.
 func stormSection(t *testing.T, p plan) string {
 	t.Helper()
-	results := page.Table{Head: []string{"Storm", "Figure", keelName, failsafeName, retryableName, "keel is"}}
-	tally := map[standing]int{}
+	results := page.Table{Head: []string{"Storm", "Figure", keelName, failsafeName, "keel is", retryableName, "keel is"}}
+	scores := []score{{}, {}}
 	all := groups(p.traffic)
 	for _, g := range all {
-		results.Add("**"+g.chain+"**", "", "", "", "", "")
+		results.AddHeading(g.chain)
 		for _, s := range g.storms {
 			showings := g.contest(t, s, p.seeds)
 			for i := range s.figures {
-				cells, result := s.row(i, showings)
-				results.Add(cells...)
-				tally[result]++
+				results.Add(s.row(i, showings, scores)...)
 			}
 			if s.charted {
 				require.NoError(t, os.WriteFile(filepath.Join(p.dir, "outage.svg"), outageChart(t, showings), 0o644))
 			}
 		}
 	}
-	return fmt.Sprintf("%v\nEach figure is the worst of %d seeds. keel is ahead in %d, level in %d and behind in %d.\n\n%v",
-		results, p.seeds, tally[ahead], tally[level], tally[behind], tuningTable(all))
+	return fmt.Sprintf("%v\nEach figure is the worst of %d seeds. Against %s keel is %v.\nAgainst %s it is %v.\n\n%v",
+		results, p.seeds, failsafeName, scores[0], retryableName, scores[1], tuningTable(all))
 }
 
 func tuningTable(groups []group) page.Table {
@@ -145,22 +146,21 @@ func tuningTable(groups []group) page.Table {
 	return table
 }
 
-func TestPeersEnterTheTuningThatDoesBestAgainstKeel(t *testing.T) {
+func TestAPeerEntersItsBestTuningAndLossesAreMarked(t *testing.T) {
 	s := storm{name: "storm", figures: slices.Repeat([]figure{{name: "load", format: multiple}}, 3)}
 	ours := showing{worst: []float64{2, 2, 2}}
-	rival := s.rival(ours, []showing{
-		{tuning: "wins one", worst: []float64{1, 3, 3}},
-		{tuning: "even", worst: []float64{3, 1, 2.02}},
-		{tuning: "even, but worse at first", worst: []float64{4, 1, 2}},
+	rival := best([]showing{
+		{tuning: "narrowly first", worst: []float64{2.9, 3, 3}},
+		{tuning: "balanced", worst: []float64{3, 1, 2.02}},
+		{tuning: "poor at first", worst: []float64{4, 0, 0}},
 	})
-	assert.Equal(t, "even", rival.tuning)
-
+	scores := []score{{}, {}}
 	for i, want := range [][]string{
-		{"storm", "load", "2.00", "3.00 *even*", absent, "ahead"},
-		{"", "load", "2.00", "1.00", absent, "**behind**"},
-		{"", "load", "2.00", "2.02", absent, "level"},
+		{"storm", "load", "2.00", "3.00 *balanced*", "ahead", absent, ""},
+		{"", "load", "2.00", "1.00", "**behind**", absent, ""},
+		{"", "load", "2.00", "2.02", "level", absent, ""},
 	} {
-		cells, _ := s.row(i, []showing{ours, rival, {}})
-		assert.Equal(t, want, cells)
+		assert.Equal(t, want, s.row(i, []showing{ours, rival, {}}, scores))
 	}
+	assert.Equal(t, []score{{ahead: 1, level: 1, behind: 1}, {}}, scores)
 }

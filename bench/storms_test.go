@@ -85,13 +85,13 @@ func groups(share float64) []group {
 
 	fail, load := figure{"failed", sim.Report.FailureRate, percent}, figure{"load", sim.Report.Load, multiple}
 	latency := func(name string, q float64) figure { return quantile(name, sim.Report.Latency, q) }
-	during := func(from, to time.Duration, figures ...figure) []figure {
+	until := func(to time.Duration, figures ...figure) []figure {
 		for i, f := range figures {
-			figures[i] = f.within("", from, to)
+			figures[i] = f.within("", onset, to)
 		}
 		return figures
 	}
-	longTrouble := append(during(onset, relief, load, latency("median wait", 0.5)), fail.within(" in the 10 s after", relief, relief+10*sec))
+	longTrouble := append(until(relief, load, latency("median wait", 0.5)), fail.within(" in the 10 s after", relief, relief+10*sec))
 	quota := []figure{
 		fail,
 		{"429s for each 100 calls", func(r sim.Report) float64 {
@@ -105,11 +105,11 @@ func groups(share float64) []group {
 		failsafe: failsafeStandards(), retryable: retryableTunings(),
 		storms: []storm{
 			{name: "Flaky: 10% answer 503", storm: usual(80*sec, unavailable.Share(0.1).During(onset, forever)),
-				figures: during(onset, 80*sec, fail, latency("p98", 0.98), load)},
+				figures: until(80*sec, fail, latency("p98", 0.98), load)},
 			{name: "Very flaky: 30%", storm: usual(100*sec, unavailable.Share(0.3).During(onset, forever)),
-				figures: during(onset, 100*sec, fail, latency("p98.5", 0.985), load)},
+				figures: until(100*sec, fail, latency("p98.5", 0.985), load)},
 			{name: "Restart: refused for 2 s", storm: usual(30*sec, sim.RefuseConnections().During(onset, onset+2*sec)),
-				figures: append(during(onset, onset+2*sec, fail, load), fail.within(" in the 5 s after", onset+2*sec, onset+7*sec))},
+				figures: append(until(onset+2*sec, fail, load), fail.within(" in the 5 s after", onset+2*sec, onset+7*sec))},
 			{name: "One lone call into that restart", figures: []figure{fail},
 				storm: sim.Storm{Traffic: sim.ClosedLoop(1, 1), Origin: healthy.With(sim.RefuseConnections().During(0, 2*sec))}},
 			{name: "Outage: 503 for 60 s", storm: outage, figures: longTrouble, charted: true},
@@ -119,7 +119,7 @@ func groups(share float64) []group {
 	}, {
 		chain: "`Retry{}`", keel: func() keel.Policy { return &keel.Retry{} },
 		failsafe: failsafeRetries(), retryable: retryableTunings(),
-		storms: []storm{{name: "The outage", storm: outage, figures: during(onset, relief, load)}},
+		storms: []storm{{name: "The outage", storm: outage, figures: until(relief, load)}},
 	}, {
 		chain: "`Bulkhead{Adaptive: true}`", keel: func() keel.Policy { return &keel.Bulkhead{Adaptive: true} },
 		failsafe: failsafeLimiters(),
@@ -145,7 +145,7 @@ func groups(share float64) []group {
 		failsafe: failsafeHedges(),
 		storms: []storm{
 			{name: "Stragglers: 4% take 1 s more", storm: usual(80*sec, sim.AddLatency(sec).Share(0.04).During(onset, forever)),
-				figures: during(onset, 80*sec, latency("p99", 0.99), latency("p99.9", 0.999), load)},
+				figures: until(80*sec, latency("p99", 0.99), latency("p99.9", 0.999), load)},
 			{name: "Everything turns 10x slower", storm: usual(30*sec, sim.ScaleLatency(10).During(onset, forever)),
 				figures: []figure{load.within(" in the next 5 s", onset, onset+5*sec)}},
 		},

@@ -15,7 +15,11 @@ import (
 	"github.com/keel/keel"
 )
 
-const smallSize, largeSize = 1 << 10, 256 << 10
+const (
+	smallSize, largeSize = 1 << 10, 256 << 10
+
+	idleConnTimeout = 400 * ms
+)
 
 // An origin serves bytes that follow from the number in the request, so that a
 // caller can tell a cut, spliced or misdelivered body from its own.
@@ -76,7 +80,7 @@ func (o *origin) transport(t *testing.T) *http.Transport {
 	t.Helper()
 	transport := keel.NewTransport()
 	transport.TLSClientConfig = o.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
-	transport.TLSHandshakeTimeout = time.Second
+	transport.TLSHandshakeTimeout, transport.IdleConnTimeout = time.Second, idleConnTimeout
 	const speedup = 100
 	transport.HTTP2.SendPingTimeout /= speedup
 	transport.HTTP2.PingTimeout /= speedup

@@ -120,6 +120,9 @@ func (r *result) settle(t *testing.T) gauge {
 	for deadline := time.Now().Add(15 * time.Second); ; time.Sleep(20 * ms) {
 		r.http.CloseIdleConnections()
 		if goroutines(t) <= r.before.goroutines && descriptors(t) <= r.before.descriptors {
+			// net/http restarts the idle timer of an HTTP/2 connection that broke with
+			// streams open, and the timer keeps its buffers alive until it fires.
+			time.Sleep(idleConnTimeout)
 			return readGauge(t)
 		}
 		if time.Now().After(deadline) {

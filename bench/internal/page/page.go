@@ -18,6 +18,11 @@ type Table struct {
 // Add appends a row.
 func (t *Table) Add(cells ...string) { t.Rows = append(t.Rows, cells) }
 
+// AddHeading appends a row that titles those which follow.
+func (t *Table) AddHeading(title string) {
+	t.Add(append([]string{"**" + title + "**"}, make([]string, len(t.Head)-1)...)...)
+}
+
 // String returns the table in Markdown.
 func (t Table) String() string {
 	line := func(cells []string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
