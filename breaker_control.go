@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/keel/keel/internal/circuit"
@@ -55,9 +54,12 @@ func (b *Breaker) States() map[string]State {
 // Isolate opens circuits until Reset. With no keys it opens all, those yet to be
 // used included. Unless the Breaker has a KeyFunc, a key is an origin or any URL
 // of it; a bare host stands for both http and https.
+//
+// With a Store, it returns once the Store has the order, or has failed. The order
+// is then delivered when the Store is back, if this process is still running.
 func (b *Breaker) Isolate(keys ...string) { b.command(keys, true) }
 
-// Reset closes circuits and forgets their failures. Keys are as for Isolate.
+// Reset closes circuits and forgets their failures. Keys and the Store are as for Isolate.
 func (b *Breaker) Reset(keys ...string) { b.command(keys, false) }
 
 func (b *Breaker) command(names []string, isolate bool) {
@@ -66,9 +68,10 @@ func (b *Breaker) command(names []string, isolate bool) {
 	for _, name := range names {
 		keys = append(keys, t.keysFor(name)...)
 	}
-	for _, entry := range b.circuits.Get().command(keys, isolate) {
+	for _, entry := range b.circuits.Get().Command(&t.rules, keys, isolate, t.shared) {
 		t.announce(nil, entry)
 	}
+	t.deliver()
 }
 
 // announcer returns the transport whose hooks hear of changes that no call made.
@@ -101,12 +104,19 @@ func (t *breakerTransport) keysFor(name string) []table.Key {
 	return keys
 }
 
-// announce runs the hooks for entry's transitions. req, if not nil, led to them.
-func (t *breakerTransport) announce(req *http.Request, entry *circuitEntry) {
-	if !entry.Value.HasNews() {
-		return
+// announce tells the fleet and the hooks of entry's transitions. req, if not nil, led to them.
+func (t *breakerTransport) announce(req *http.Request, entry *circuit.Entry) {
+	if entry.Value.HasNews() {
+		t.stayInTouch(t.circuits.Get())
+		t.runHooks(req, entry)
 	}
+}
+
+func (t *breakerTransport) runHooks(req *http.Request, entry *circuit.Entry) {
 	entry.Value.Announce(func(change circuit.Change) {
+		if t.shared {
+			t.circuits.Get().Watch(entry)
+		}
 		e := Event{Kind: CircuitChanged, Reason: change.Reason, Key: entry.Name, From: State(change.From), To: State(change.To)}
 		if e.From == Closed {
 			e.Level = slog.LevelWarn
@@ -130,79 +140,16 @@ func (t *breakerTransport) status() []KeyStatus {
 	if all == nil {
 		return nil
 	}
-	return statusRows(&t.events, &all.Table, func(entry *circuitEntry, row *KeyStatus) {
+	t.stayInTouch(all)
+	return statusRows(&t.events, &all.Table, func(entry *circuit.Entry, row *KeyStatus) {
 		row.Circuit = &CircuitStatus{State: State(entry.Value.State())}
 		t.announce(nil, entry)
 	})
 }
 
-type circuitEntry = table.Entry[circuit.Circuit]
-
-// circuits are a Breaker's state: its table, and what operators have ordered.
+// circuits are a Breaker's state.
 type circuits struct {
-	table.Table[circuit.Circuit]
-	heir        atomic.Pointer[breakerTransport] // put in charge by a registry update
-	allIsolated atomic.Bool
-
-	mu sync.Mutex
-	// orders holds, pinned, the circuits that an operator has named: true if
-	// isolated, and false if reset while all others are isolated.
-	orders map[*circuitEntry]bool
-}
-
-// enter returns key's circuit, pinned.
-func (s *circuits) enter(key table.Key) *circuitEntry {
-	entry := s.Pin(key)
-	if s.allIsolated.Load() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if _, named := s.orders[entry]; !named && s.allIsolated.Load() {
-			entry.Value.Isolate()
-		}
-	}
-	return entry
-}
-
-// command isolates or resets the circuits for keys, or all, and returns them.
-func (s *circuits) command(keys []table.Key, isolate bool) (entries []*circuitEntry) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(keys) == 0 {
-		s.allIsolated.Store(isolate)
-		for entry := range s.orders {
-			entry.Unpin()
-		}
-		s.orders, entries = nil, s.Entries()
-	}
-	for _, key := range keys {
-		if entry := s.order(key, isolate); entry != nil {
-			entries = append(entries, entry)
-		}
-	}
-
-	for _, entry := range entries {
-		if isolate {
-			entry.Value.Isolate()
-		} else {
-			entry.Value.Reset()
-		}
-	}
-	return entries
-}
-
-// order notes an order for one key, and returns its circuit if it has or needs one.
-func (s *circuits) order(key table.Key, isolate bool) *circuitEntry {
-	entry := s.Find(key)
-	if _, named := s.orders[entry]; named {
-		delete(s.orders, entry)
-		entry.Unpin()
-	}
-	if isolate || s.allIsolated.Load() {
-		if s.orders == nil {
-			s.orders = map[*circuitEntry]bool{}
-		}
-		entry = s.Pin(key)
-		s.orders[entry] = isolate
-	}
-	return entry
+	circuit.Set
+	heir  atomic.Pointer[breakerTransport] // put in charge by a registry update
+	fleet breakerFleet
 }

@@ -56,6 +56,11 @@ type Breaker struct {
 	// OnChange hears each circuit's transitions, in order and outside all locks.
 	OnChange func(key string, from, to State)
 
+	// Store shares outages and orders with the Breakers of the same Name in other
+	// processes. A circuit opens once two others have, and Isolate and Reset reach
+	// all. No call waits for it. Nil shares nothing.
+	Store BreakerStore
+
 	circuits state.Cell[circuits]
 	built    atomic.Pointer[breakerTransport] // the latest; announces what an operator does
 }
@@ -85,6 +90,7 @@ func (b *Breaker) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 	check.Count("Probes", b.Probes)
 	check.Duration("SlowCall", b.SlowCall)
 	check.Duration("Hold", b.Hold)
+	check.That(b.Store == nil || !settings.IsNil(b.Store), "Store", "holds a nil pointer")
 	if err := check.Err(); err != nil {
 		return nil, err
 	}
@@ -102,6 +108,7 @@ func (b *Breaker) transport(next http.RoundTripper) *breakerTransport {
 			Consecutive: e.ConsecutiveFailures, Ratio: e.FailureRatio, MinCalls: e.MinCalls,
 			Probes: e.Probes, Window: e.Window, BreakFor: e.BreakFor, Hold: e.Hold,
 		},
+		shared:   !settings.IsNil(e.Store),
 		circuits: &b.circuits,
 		events:   NewReporter(next, "breaker", b.Name),
 	}
@@ -111,6 +118,7 @@ type breakerTransport struct {
 	call.Layer
 	settings *Breaker
 	rules    circuit.Rules
+	shared   bool // there is a Store
 	circuits *state.Cell[circuits]
 	events   Reporter
 }
@@ -120,7 +128,9 @@ func (t *breakerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 }
 
 func (t *breakerTransport) Serve(c call.Call) (*http.Response, error) {
-	entry := t.circuits.Get().enter(t.settings.Key.of(c.Req))
+	all := t.circuits.Get()
+	t.stayInTouch(all)
+	entry := all.Enter(&t.rules, t.settings.Key.of(c.Req), t.shared)
 	defer entry.Unpin()
 	ticket, err := t.admit(c, entry)
 	if err != nil {
@@ -151,7 +161,7 @@ func (t *breakerTransport) Serve(c call.Call) (*http.Response, error) {
 }
 
 // admit returns a ticket, holding the call for one while Hold allows.
-func (t *breakerTransport) admit(c call.Call, entry *circuitEntry) (circuit.Ticket, error) {
+func (t *breakerTransport) admit(c call.Call, entry *circuit.Entry) (circuit.Ticket, error) {
 	ticket, refusal := entry.Value.Admit(&t.rules)
 	if refusal == nil {
 		return ticket, nil
@@ -178,7 +188,7 @@ func (t *breakerTransport) admit(c call.Call, entry *circuitEntry) (circuit.Tick
 	return ticket, err
 }
 
-func openError(entry *circuitEntry, refusal *circuit.Refusal) *Error {
+func openError(entry *circuit.Entry, refusal *circuit.Refusal) *Error {
 	return &Error{
 		Policy: "breaker", Key: entry.Name, Err: ErrCircuitOpen, RetryAfter: refusal.RetryAfter,
 		detail: cmp.Or(refusal.Cause, "isolated until Breaker.Reset"),
@@ -190,7 +200,7 @@ type passage struct {
 	call.Hold
 	breaker *breakerTransport
 	call    call.Call
-	entry   *circuitEntry
+	entry   *circuit.Entry
 	ticket  circuit.Ticket
 	began   mono.Instant // zero unless the time matters
 }

@@ -42,6 +42,16 @@ type RateLimit struct {
 	// Key says which calls share a rate. Nil means the origin.
 	Key KeyFunc
 
+	// Store makes PerSecond and Burst those of a whole fleet: of the RateLimits of the
+	// same Name in all processes. They also share the pauses that a server asks for.
+	// Nil shares nothing.
+	Store RateStore
+
+	// LocalPerSecond is this process's rate while the Store fails. Zero means
+	// PerSecond divided by the number of processes that were last seen to use the
+	// key, or by 10 if the Store has never said.
+	LocalPerSecond float64
+
 	limits state.Cell[rateLimits]
 }
 
@@ -49,6 +59,7 @@ type RateLimit struct {
 type rateLimits struct {
 	buckets table.Table[bucketLine]
 	quotas  table.Table[quotaLine]
+	fleet   rateFleet
 }
 
 type bucketLine struct {
@@ -79,6 +90,9 @@ func (r *RateLimit) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 	check.Number("PerSecond", r.PerSecond)
 	check.Count("Burst", r.Burst)
 	check.That(r.MaxWait >= NoWait, "MaxWait", fmt.Sprintf("is %v, but cannot be negative, except for NoWait", r.MaxWait))
+	check.That(r.Store == nil || !settings.IsNil(r.Store), "Store", "holds a nil pointer")
+	check.Number("LocalPerSecond", r.LocalPerSecond)
+	check.That(r.LocalPerSecond == 0 || r.PerSecond != 0, "LocalPerSecond", "needs PerSecond to be set")
 	if err := check.Err(); err != nil {
 		return nil, err
 	}
@@ -126,36 +140,58 @@ func (t *rateLimitTransport) takeToken(c call.Call, key table.Key, maxWait time.
 	if t.rate.PerSecond == 0 {
 		return nil
 	}
+	if t.settings.Store != nil {
+		return t.verdict(c, key, "rate", t.takeSharedToken(c, key, maxWait))
+	}
 	entry := t.limits.Get().buckets.Pin(key)
 	defer entry.Unpin()
 	entry.Value.Set(t.rate)
 	return t.verdict(c, key, "rate", entry.Value.Pass(c, &entry.Value.Bucket, maxWait))
 }
 
-// follow waits for the tenant's quota first, so that a tenant who has none holds
-// up no other in the line for tokens.
+// follow sends a call within its tenant's quota, and learns from the answer.
 func (t *rateLimitTransport) follow(c call.Call, key table.Key, maxWait time.Duration) (resp *http.Response, err error) {
-	entry := t.limits.Get().quotas.Pin(tenantKey(key, c.Req))
-	defer entry.Unpin()
-	quota := &entry.Value.Quota
-	result := entry.Value.Pass(c, quota, maxWait)
-	if result.RetryAfter > 0 {
-		return nil, t.verdict(c, key, "quota", result)
+	tenant := t.limits.Get().quotas.Pin(tenantKey(key, c.Req))
+	defer tenant.Unpin()
+	t.heedFleet(c, key, tenant)
+	for began, left := mono.Now(), maxWait; ; left = maxWait - mono.Now().Sub(began) {
+		if admitted, err := t.admit(c, key, tenant, left); admitted {
+			break
+		} else if err != nil {
+			return nil, err
+		}
 	}
 
-	var sentAt mono.Instant
+	sentAt := mono.Now()
 	defer func() {
-		if sentAt == 0 || IsRefusal(err) {
-			quota.Unsent()
-		} else if pause, reason := quota.Answer(sentAt, resp); pause > 0 {
+		if IsRefusal(err) {
+			tenant.Value.Unsent()
+			return
+		}
+		pause, reason := tenant.Value.Answer(sentAt, resp)
+		t.sharePause(tenant)
+		if pause > 0 {
 			t.events.reportOutcome(c, resp, nil, Event{Kind: QuotaPaused, Reason: reason, Key: key.String(), Duration: pause})
 		}
 	}()
-	if err := cmp.Or(t.verdict(c, key, "quota", result), t.takeToken(c, key, maxWait-result.Waited)); err != nil {
-		return nil, err
-	}
-	sentAt = mono.Now()
 	return t.Next.Serve(c)
+}
+
+// admit waits for the tenant's quota first, so that a tenant who has none holds up
+// no other in the line for tokens. If the fleet pauses meanwhile, the call is not
+// admitted, and there is no error.
+func (t *rateLimitTransport) admit(c call.Call, key table.Key, tenant *table.Entry[quotaLine], maxWait time.Duration) (admitted bool, err error) {
+	result := tenant.Value.Pass(c, &tenant.Value.Quota, maxWait)
+	if result.RetryAfter > 0 {
+		return false, t.verdict(c, key, "quota", result)
+	}
+	defer func() {
+		if !admitted {
+			tenant.Value.Unsent()
+		}
+	}()
+	err = cmp.Or(t.verdict(c, key, "quota", result), t.takeToken(c, key, maxWait-result.Waited))
+	return err == nil && !t.heedFleet(c, key, tenant), err
 }
 
 // tenantKey narrows key to req's credentials, by a digest of them.
@@ -191,6 +227,7 @@ func (t *rateLimitTransport) verdict(c call.Call, key table.Key, reason string, 
 func (t *rateLimitTransport) Inherit(old http.RoundTripper) {
 	if old, ok := old.(*rateLimitTransport); ok {
 		t.limits.Inherit(old.limits)
+		t.limits.Get().fleet.heir.Store(t)
 		if t.rate.PerSecond > 0 { // those who wait now get the new rate
 			for _, entry := range t.limits.Get().buckets.Entries() {
 				entry.Value.Set(t.rate)
@@ -207,6 +244,9 @@ func (t *rateLimitTransport) status() []KeyStatus {
 	buckets := statusRows(&t.events, &limits.buckets, func(entry *table.Entry[bucketLine], row *KeyStatus) {
 		row.Rate = &RateStatus{PerSecond: t.rate.PerSecond, Available: entry.Value.Tokens(), Waiting: entry.Value.Waiting()}
 	})
+	if t.settings.Store != nil {
+		buckets = t.sharedStatus(limits)
+	}
 	return append(buckets, statusRows(&t.events, &limits.quotas, func(entry *table.Entry[quotaLine], row *KeyStatus) {
 		known := entry.Value.Status()
 		row.Rate = &RateStatus{

@@ -1,6 +1,6 @@
-// Package circuit is one circuit of a breaker.
+// Package circuit is the circuits of a breaker.
 //
-// While it is closed, the circuit counts outcomes itself: gobreaker would forget
+// While it is closed, a circuit counts outcomes itself: gobreaker would forget
 // calls slower than its window, and takes a lock and an allocation to admit each
 // call. From the moment that it opens, gobreaker runs the recovery.
 package circuit
@@ -56,6 +56,8 @@ type Circuit struct {
 	recovery   *recovery // nil unless Open or HalfOpen
 	changes    []Change
 	announcing bool
+
+	standing standing
 }
 
 // A Ticket is one call's permission to pass.
@@ -172,15 +174,15 @@ func (c *Circuit) State() State {
 	return c.state
 }
 
-// Isolate opens the circuit until Reset.
-func (c *Circuit) Isolate() {
+// isolate opens the circuit until reset.
+func (c *Circuit) isolate() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.become(Isolated, "isolate")
 }
 
-// Reset closes the circuit and forgets its counts.
-func (c *Circuit) Reset() {
+// reset closes the circuit and forgets its counts.
+func (c *Circuit) reset() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.become(Closed, "reset")

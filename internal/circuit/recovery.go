@@ -24,6 +24,9 @@ type recovery struct {
 	reopens mono.Instant // the end of the current break
 	probes  []*probe     // that hold one of the machine's slots, oldest first
 	changed chan struct{}
+
+	borrowed  bool // it began on the word of other members of a fleet
+	confirmed bool // a probe has failed
 }
 
 type probe struct {
@@ -92,6 +95,7 @@ func (rec *recovery) record(r *Rules, p *probe, outcome Outcome) {
 	i := slices.Index(rec.probes, p)
 	switch {
 	case i >= 0 && outcome == Failure:
+		rec.confirmed = true
 		rec.startBreak(r)
 	case i >= 0 && outcome == Success:
 		rec.settle(i, nil)

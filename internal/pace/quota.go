@@ -145,11 +145,14 @@ func (q *Quota) Answer(sentAt mono.Instant, resp *http.Response) (pause time.Dur
 	return pause, reason
 }
 
-// Pause rules out any call for d.
-func (q *Quota) Pause(d time.Duration) {
+// Pause rules out any call for d, and reports whether the quota was open.
+func (q *Quota) Pause(d time.Duration) (wasOpen bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.pause(mono.Now(), d)
+	now := mono.Now()
+	wasOpen = q.closedFor(now) == 0
+	q.pause(now, d)
+	return wasOpen
 }
 
 func (q *Quota) pause(now mono.Instant, d time.Duration) {
