@@ -78,8 +78,7 @@ var errNoPath = errors.New("config: File.Path is required")
 type loader struct {
 	File
 	problems
-	aliases  aliases
-	policies int // read so far
+	aliases aliases
 }
 
 func (f File) parse(data []byte) (keel.Routes, error) {

@@ -50,7 +50,7 @@ func problemsOf(t *testing.T, text string) (problems []*config.Problem) {
 	routes, err := fileOf(t, text).Load()
 	require.Error(t, err, text)
 	require.Nil(t, routes)
-	for _, err := range err.(interface{ Unwrap() []error }).Unwrap() { //nolint:errorlint // the join itself
+	for _, err := range err.(interface{ Unwrap() []error }).Unwrap() {
 		var problem *config.Problem
 		require.ErrorAs(t, err, &problem)
 		problems = append(problems, problem)
@@ -67,11 +67,10 @@ func registryOf(t *testing.T, base http.RoundTripper, file config.File) *keel.Re
 	return reg
 }
 
-// get returns the status of a call, or its error.
-func get(client *http.Client, url string) (int, error) {
+func get(client *http.Client, url string) error {
 	resp, err := client.Get(url)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return resp.StatusCode, resp.Body.Close()
+	return resp.Body.Close()
 }

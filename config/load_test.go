@@ -211,11 +211,11 @@ routes:
 	b, err := reg.Named("b")
 	require.NoError(t, err)
 
-	_, err = get(a, server.URL)
+	err = get(a, server.URL)
 	require.NoError(t, err)
-	_, err = get(a, server.URL)
+	err = get(a, server.URL)
 	require.ErrorIs(t, err, keel.ErrCircuitOpen)
-	_, err = get(b, server.URL)
+	err = get(b, server.URL)
 	require.NoError(t, err)
 	assert.Equal(t, (&keel.Breaker{ConsecutiveFailures: 2, BreakFor: time.Hour}).String(), reg.Status()[1].Policies[1])
 }

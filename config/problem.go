@@ -22,8 +22,8 @@ type Problem struct {
 
 func (p *Problem) Error() string { return fmt.Sprintf("%s:%d: %s", p.Path, p.Line, p.Cause) }
 
-// maxProblems keeps the error for a file of junk fit for a log.
-const maxProblems = 200
+// Past these, a file is junk: its error stays fit for a log, and reading stops.
+const maxProblems, maxReports = 200, 50_000
 
 // problems gathers what is wrong with a file.
 type problems struct {
@@ -33,8 +33,7 @@ type problems struct {
 }
 
 func (p *problems) report(line int, format string, args ...any) {
-	p.reports++
-	if p.overflowing() {
+	if p.reports++; p.overflowing() {
 		return
 	}
 	if problem := (Problem{p.path, line, fmt.Sprintf(format, args...)}); !slices.Contains(p.found, problem) {
@@ -42,13 +41,13 @@ func (p *problems) report(line int, format string, args ...any) {
 	}
 }
 
-func (p *problems) overflowing() bool { return len(p.found) > maxProblems }
+func (p *problems) overflowing() bool { return len(p.found) >= maxProblems || p.reports > maxReports }
 
 // err joins the problems in the order of their lines, or returns nil.
 func (p *problems) err() error {
 	slices.SortStableFunc(p.found, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	if p.overflowing() {
-		p.found[maxProblems].Cause = "too many problems to list"
+		p.found = append(p.found, Problem{p.path, p.found[len(p.found)-1].Line, "too many problems to list them all"})
 	}
 	errs := make([]error, len(p.found))
 	for i := range p.found {

@@ -159,6 +159,11 @@ func TestTheSizeLimitIsOneMiB(t *testing.T) {
 	assertOneProblem(t, text+" ", 1, "the limit is 1 MiB")
 }
 
+func TestTooManyPoliciesAreRefused(t *testing.T) {
+	text := strings.Replace(manyRoutes(1001), "[retry", "["+strings.Repeat("hedge,", 97)+"retry", 1)
+	assertOneProblem(t, text, 3, "100100 policies; the limit is 100000")
+}
+
 func TestAliasBombsAreRefused(t *testing.T) {
 	for _, shape := range []string{"[%s]", "{<<: [%s]}"} {
 		text := "version: 1\nx-0: &a0 {retry: }\n"

@@ -60,12 +60,22 @@ func (l *loader) routes(all entry) keel.Routes {
 		pattern route.Pattern
 		invalid string
 	}
-	for _, e := range entries(l, all.value, func(key string) identity {
+	listed := entries(l, all.value, func(key string) identity {
 		if _, pattern, err := routeName(key); err == nil {
 			return identity{pattern: pattern}
 		}
 		return identity{invalid: key}
-	}) {
+	})
+	policies := 0
+	for _, e := range listed {
+		policies += len(items(e.value))
+	}
+	if policies > maxPerFile {
+		l.report(all.line, "the routes have %d policies; the limit is %d", policies, maxPerFile)
+		return routes
+	}
+
+	for _, e := range listed {
 		name, _, err := routeName(e.key)
 		if err != nil {
 			l.report(e.line, "route %s %v", quote(e.key), err)
@@ -104,7 +114,6 @@ func routeName(key string) (string, route.Pattern, error) {
 
 func (l *loader) chain(e entry) keel.Chain {
 	listed := items(e.value)
-	l.policies += len(listed)
 	switch {
 	case isNull(e.value):
 		l.report(e.line, "the route has no policies; for none, write []")
@@ -112,8 +121,6 @@ func (l *loader) chain(e entry) keel.Chain {
 		l.report(e.line, `the route's policies must be a list, outermost first; start each with "- "`)
 	case len(listed) > maxPerRoute:
 		l.report(e.line, "the route has %d policies; the limit is %d", len(listed), maxPerRoute)
-	case l.policies > maxPerFile:
-		l.report(1, "the file has more than %d policies", maxPerFile)
 	case !l.overflowing():
 		policies := make([]keel.Policy, len(listed))
 		for i, item := range listed {

@@ -25,7 +25,7 @@ func TestOnlyTheListedStatusesAreRetried(t *testing.T) {
 		for status, attempts := range map[int]int{200: 1, 404: 2, 408: 1, 409: 2, 411: 2, 412: 1, 501: 2, 599: 2, 600: 1} {
 			server := cfg.NewServer(t, httptestutil.Status(status))
 			file := fileOf(t, withItem("retry: {max_attempts: 2, backoff: 0s, statuses: [404, 409-411, 5XX]}"))
-			_, err := get(registryOf(t, server.Transport(), file).Client(), server.URL)
+			err := get(registryOf(t, server.Transport(), file).Client(), server.URL)
 			require.NoError(t, err)
 			assert.Equal(t, attempts, server.Count(), status)
 		}
@@ -52,7 +52,7 @@ func TestAListOfStatusesLeavesErrorsToThePolicy(t *testing.T) {
 			var events httptestutil.Recorder
 			file := fileOf(t, withItem(item+rest))
 			file.Observer = events.Observe
-			_, _ = get(registryOf(t, failing{err}, file).Client(), "http://a.test")
+			_ = get(registryOf(t, failing{err}, file).Client(), "http://a.test")
 			return events.Count(reaction)
 		}
 		assert.Equal(t, 1, reactions(", statuses: [503]}", refused), item)
@@ -76,7 +76,7 @@ func TestABreakerWithStatusesStillCountsHangsAndCutBodies(t *testing.T) {
 				require.Error(t, err)
 				resp.Body.Close()
 			}
-			_, err = get(client, server.URL)
+			err = get(client, server.URL)
 			assert.ErrorIs(t, err, keel.ErrCircuitOpen)
 		})
 	}

@@ -119,6 +119,8 @@ func parseSize(text string) (int64, error) {
 	return int64(math.Round(size)), nil
 }
 
+const maxDurationParts = 7 // one for each unit, from days to nanoseconds
+
 var durationPart = regexp.MustCompile(`^([\d.]+) *(\pL+) *`)
 
 // parseDuration reads what time.ParseDuration does, and also spaces, units that
@@ -132,7 +134,7 @@ func parseDuration(text string) (time.Duration, error) {
 
 	rest, negative := strings.CutPrefix(strings.Join(strings.Fields(strings.ToLower(text)), " "), "-")
 	var total time.Duration
-	for {
+	for range maxDurationParts {
 		part := durationPart.FindStringSubmatch(rest)
 		if part == nil {
 			break

@@ -159,13 +159,13 @@ func TestAnOpenCircuitOutlastsAReload(t *testing.T) {
 		file := fileOf(t, withItem("standard: {retry: {max_attempts: 1}, breaker: {consecutive_failures: 1, break_for: 1h}}"))
 		reg := registryOf(t, server.Transport(), file)
 		events := watch(t, file, reg)
-		_, err := get(reg.Client(), server.URL)
+		err := get(reg.Client(), server.URL)
 		require.NoError(t, err)
 
 		write(t, file.Path, withItem("breaker: {consecutive_failures: 9, break_for: 1h}"))
 		time.Sleep(2 * time.Second)
 		require.Equal(t, 1, events.Count(config.Reloaded))
-		_, err = get(reg.Client(), server.URL)
+		err = get(reg.Client(), server.URL)
 		assert.ErrorIs(t, err, keel.ErrCircuitOpen)
 	})
 }

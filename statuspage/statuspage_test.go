@@ -93,7 +93,7 @@ func TestEachHostIsOneRowWithTroubleFirst(t *testing.T) {
 			call(t, reg, host)
 		}
 		for _, host := range []string{"ybusy", "zfull", "zfull"} {
-			defer open(t, reg, host).Close() //nolint:errcheck,gocritic // held until the test ends
+			defer open(t, reg, host).Close() //nolint:errcheck // held until the test ends
 		}
 		go call(t, reg, "zfull")
 		synctest.Wait()
