@@ -73,7 +73,7 @@ func TestVersion1AlwaysMeansTheSame(t *testing.T) {
 		"batch.example.com:8443": keel.NewChain(
 			&keel.Retry{MaxAttempts: keel.Unlimited, Backoff: keel.Every(sec), Budget: keel.Budget{Off: true}},
 			&keel.Hedge{Budget: keel.Budget{Off: true}},
-			&keel.RateLimit{PerSecond: 100, MaxWait: keel.NoWait},
+			&keel.RateLimit{PerSecond: 100, MaxWait: keel.NoWait, LocalPerSecond: 5},
 		),
 		"plain.example.com": {},
 	}
@@ -95,7 +95,7 @@ func TestTheKeysAreExactlyThese(t *testing.T) {
 		"breaker: {?}":         "break_for consecutive_failures failure_ratio hold min_calls name probes slow_call statuses window",
 		"timeout: {?}":         "headers idle patient total",
 		"bulkhead: {?}":        "adaptive limit max_wait name queue",
-		"rate_limit: {?}":      "burst follow_server max_wait name per_second",
+		"rate_limit: {?}":      "burst follow_server local_per_second max_wait name per_second",
 		"hedge: {?}":           "budget delay max_attempts name statuses",
 		"fallback: {?}":        "body content_type status statuses writes",
 		"cache: {?}":           "credential_headers max_bytes max_entry_bytes name stale_if_error ttl",

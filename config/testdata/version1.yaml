@@ -70,5 +70,5 @@ routes:
   batch.example.com:8443:
     - retry: {max_attempts: unlimited, backoff: 1s, budget: off}
     - hedge: {budget: {off: true}}
-    - rate_limit: {per_second: 100/s, max_wait: no_wait}
+    - rate_limit: {per_second: 100/s, max_wait: no_wait, local_per_second: 5/s}
   plain.example.com: []
