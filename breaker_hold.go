@@ -6,10 +6,10 @@ import (
 	"github.com/keel/keel/internal/call"
 )
 
-// breakerIn returns the outermost Breaker among transport's layers, or nil.
-func breakerIn(transport http.RoundTripper) *breakerTransport {
+// holderIn returns the outermost Breaker with a Hold among transport's layers, or nil.
+func holderIn(transport http.RoundTripper) *breakerTransport {
 	for layer := range call.Layers(transport) {
-		if breaker, ok := layer.(*breakerTransport); ok {
+		if breaker, ok := layer.(*breakerTransport); ok && breaker.rules.Hold > 0 {
 			return breaker
 		}
 	}

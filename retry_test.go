@@ -465,3 +465,13 @@ func TestRetryThatACircuitWillHoldNeedsNoBudget(t *testing.T) {
 		}
 	})
 }
+
+func TestRetryOverAHoldIsStillBudgetedWhileTheCircuitStaysClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := stubOf(fail(errReset))
+		client, events := observed(t, base, atOnce(1000), &keel.Breaker{ConsecutiveFailures: 1000, Hold: sec})
+		require.ErrorIs(t, get(client, api).err, errReset)
+		assert.Equal(t, 101, base.count())
+		assert.Equal(t, []string{"budget"}, events.Reasons(keel.RetryDeclined))
+	})
+}

@@ -104,7 +104,7 @@ func (r *Retry) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 		Layer:      call.Over(next),
 		settings:   e,
 		backoffCap: cmp.Or(r.MaxDelay, call.Forever),
-		breaker:    breakerIn(next),
+		breaker:    holderIn(next),
 		purse:      newPurse(&r.accounts, e.Budget, 100),
 		events:     NewReporter(next, "retry", r.Name),
 	}, nil
@@ -115,7 +115,7 @@ type retryTransport struct {
 	purse
 	settings   *Retry
 	backoffCap time.Duration     // for settings.Backoff
-	breaker    *breakerTransport // the nearest below, if any
+	breaker    *breakerTransport // the nearest below that holds calls, if any
 	events     Reporter
 }
 

@@ -119,11 +119,8 @@ func TestStormStandardAtOtherRatesAndLatencies(t *testing.T) {
 		t.Run(fmt.Sprintf("%v a second, %v", c.rate, c.latency), func(t *testing.T) {
 			length := time.Duration(min(600, 9000/c.rate)) * sec
 			atMost(t, "failures, 30% flaky", play(t, length, unavailable.Share(0.3)).FailureRate(), 0.012)
-			// Until the answers already on their way stop coming, the circuit cannot open,
-			// and only the budget's 100 retries can save the calls that are refused.
-			unsaved := max(0, 2*c.rate*c.latency.Seconds()-100) / (5 * c.rate)
 			for _, down := range []time.Duration{500 * ms, 2 * sec} {
-				atMost(t, fmt.Sprint("failures, restart of ", down), play(t, 5*sec, sim.RefuseConnections().During(sec, sec+down)).FailureRate(), 0.01+unsaved)
+				atMost(t, fmt.Sprint("failures, restart of ", down), play(t, 5*sec, sim.RefuseConnections().During(sec, sec+down)).FailureRate(), 0.01)
 			}
 			outage := play(t, length+3*sec, unavailable.During(sec, length))
 			atMost(t, "requests a second, outage", float64(outage.Window(length/2, length).Requests)/(length/2).Seconds(), 1.5)

@@ -29,6 +29,12 @@ func Transient(err error) bool {
 	return has[*net.OpError](err) || has[*net.DNSError](err) || has[streamError](err) || lostConnection(err)
 }
 
+// Dialing reports whether err came from opening a connection.
+func Dialing(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
+}
+
 // WithoutURL strips the wrapper in which an http.Client quotes the URL.
 func WithoutURL(err error) error {
 	for {
