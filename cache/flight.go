@@ -77,7 +77,7 @@ func (m *memory) board(ctx context.Context, seen sighting, as role) (f *flight, 
 		done: make(chan struct{}), released: make(chan struct{}), aboard: 1,
 		key: seen.key, resource: m.resource(seen.key.resource), landings: seen.landings,
 	}
-	f.Context, f.setCause = context.WithCancelCause(context.WithoutCancel(ctx))
+	f.Context, f.setCause = context.WithCancelCause(call.Edit(context.WithoutCancel(ctx), func(s *call.Scope) { s.Horizon = f.horizon }))
 	f.deadline, _ = ctx.Deadline()
 	f.resource.flights++
 	if as != solo {
@@ -180,9 +180,9 @@ func (f *flight) await(c call.Call) (outcome, error) {
 	return f.outcome, nil
 }
 
-// Deadline shows the layers below how long anyone will wait, so that a Retry
-// does not plan past it. It can move, but only to later.
-func (f *flight) Deadline() (time.Time, bool) {
+// horizon shows the layers below how long anyone will wait, so that a Retry does
+// not plan past it.
+func (f *flight) horizon() (time.Time, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.deadline, !f.deadline.IsZero()

@@ -19,7 +19,7 @@ import (
 // A Call is a request on its way down a chain.
 type Call struct {
 	Req   *http.Request
-	Scope *Scope // never nil; shared, so never changed in place
+	Scope *Scope // shared, so never changed in place
 
 	// A total timeout that is not yet part of Req's context. It waits here so
 	// that it can share the context and timer of a timeout further down.
@@ -69,7 +69,7 @@ func (c Call) Pending() bool { return c.owner != nil }
 // HasDeadline reports whether the call must end by some time.
 func (c Call) HasDeadline() bool {
 	_, ok := c.Req.Context().Deadline()
-	return ok || c.owner != nil
+	return ok || c.owner != nil || c.Scope.Horizon != nil
 }
 
 // Left returns the time to the call's deadline, or Forever.
@@ -77,6 +77,11 @@ func (c Call) Left() time.Duration {
 	left := Forever
 	if deadline, ok := c.Req.Context().Deadline(); ok {
 		left = time.Until(deadline)
+	}
+	if c.Scope != nil && c.Scope.Horizon != nil {
+		if horizon, ok := c.Scope.Horizon(); ok {
+			left = min(left, time.Until(horizon))
+		}
 	}
 	if c.owner != nil {
 		left = min(left, c.deadline.Sub(mono.Now()))
@@ -138,19 +143,25 @@ const Forever = time.Duration(mono.Never)
 // Wait blocks until signal yields, d passes or the call ends, and returns Err in
 // the last case. A nil signal never yields.
 func (c Call) Wait(signal <-chan struct{}, d time.Duration) (signalled bool, err error) {
+	until := mono.Now().Add(d)
 	timer := time.NewTimer(min(d, c.Left()))
 	defer timer.Stop()
-	select {
-	case <-signal:
-		signalled = true
-	case <-timer.C:
-	case <-c.Req.Context().Done():
-	case <-c.Req.Cancel: //nolint:staticcheck // as in Ended
+	for {
+		select {
+		case <-signal:
+			signalled = true
+		case <-timer.C:
+		case <-c.Req.Context().Done():
+		case <-c.Req.Cancel: //nolint:staticcheck // as in Ended
+		}
+		if c.Ended() {
+			return signalled, c.Err()
+		}
+		if d = until.Sub(mono.Now()); signalled || d <= 0 {
+			return signalled, nil
+		}
+		timer.Reset(min(d, c.Left())) // the horizon has moved
 	}
-	if c.Ended() {
-		return signalled, c.Err()
-	}
-	return signalled, nil
 }
 
 // Explain returns the error of a hook, or the total timeout if that is what ended it.

@@ -17,6 +17,10 @@ type Scope struct {
 	NoHold  bool // the caller has somewhere else to go: an open circuit must refuse at once
 	Spent   bool // on a response's request: a Retry has tried all that it will
 
+	// Horizon, if set, tells until when anyone will wait for a call that several
+	// callers share. It can move to later, which a context's deadline must not.
+	Horizon func() (time.Time, bool)
+
 	inHook bool
 }
 
