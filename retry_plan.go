@@ -5,13 +5,12 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
 	"github.com/keel/keel/internal/call"
 	"github.com/keel/keel/internal/hint"
 	"github.com/keel/keel/internal/mono"
 	"github.com/keel/keel/internal/neterr"
 	"github.com/keel/keel/internal/replay"
+	"github.com/keel/keel/internal/schedule"
 )
 
 // plan returns the wait before the next attempt, or the reason to make none.
@@ -93,24 +92,10 @@ func (r *retryRun) backoff() time.Duration {
 		call.Guard(r.resp, func() { wait = r.settings.Backoff(r.attempts) })
 		return min(wait, r.backoffCap)
 	}
-
-	const noOverflow = 100 * 365 * 24 * time.Hour
-	longest := min(r.settings.MaxDelay, noOverflow)
 	if r.schedule == nil {
-		r.schedule = backoff.NewExponentialBackOff(
-			backoff.WithInitialInterval(min(r.settings.Delay, longest)),
-			backoff.WithMultiplier(r.settings.Multiplier),
-			backoff.WithMaxInterval(longest),
-			backoff.WithRandomizationFactor(0.25),
-			backoff.WithMaxElapsedTime(0),
-		)
+		r.schedule = schedule.New(r.settings.Delay, r.settings.Multiplier, r.settings.MaxDelay)
 	}
-	wait := r.schedule.NextBackOff()
-	if over := wait - longest; over > 0 {
-		// Clamping would put half of all callers in step, exactly at the cap.
-		wait = longest - over
-	}
-	return wait
+	return r.schedule.Next()
 }
 
 // askedWait returns the wait that the server, or a policy that refused, asks for.
@@ -122,4 +107,3 @@ func (r *retryRun) askedWait() (wait time.Duration) {
 	}
 	return wait
 }
-

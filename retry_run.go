@@ -7,11 +7,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
 	"github.com/keel/keel/internal/call"
 	"github.com/keel/keel/internal/mono"
 	"github.com/keel/keel/internal/replay"
+	"github.com/keel/keel/internal/schedule"
 	"github.com/keel/keel/internal/table"
 	"github.com/keel/keel/internal/upload"
 )
@@ -23,7 +22,7 @@ type retryRun struct {
 	ctx      context.Context // the caller's
 	origin   table.Key
 	began    mono.Instant
-	schedule backoff.BackOff
+	schedule *schedule.Backoff
 	attempts int
 	charged  bool // the budget has paid for the latest retry
 

@@ -1,9 +1,6 @@
 package config
 
 import (
-	"crypto/tls"
-	"errors"
-	"net"
 	"net/http"
 	"strings"
 
@@ -11,6 +8,7 @@ import (
 
 	"github.com/keel/keel"
 	"github.com/keel/keel/internal/call"
+	"github.com/keel/keel/internal/neterr"
 )
 
 // statuses adds the key that stands for When. The list judges responses only:
@@ -52,7 +50,7 @@ func breakerError(req *http.Request, err error) bool {
 }
 
 func failoverError(req *http.Request, err error) bool {
-	return transientError(req, err) || errors.As(err, new(*net.DNSError)) || errors.As(err, new(*tls.CertificateVerificationError))
+	return transientError(req, err) || neterr.OfHost(err)
 }
 
 type statusSpan struct{ first, last int }

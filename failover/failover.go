@@ -3,14 +3,12 @@
 package failover
 
 import (
-	"crypto/tls"
-	"errors"
-	"net"
 	"net/http"
 	"time"
 
 	"github.com/keel/keel"
 	"github.com/keel/keel/internal/call"
+	"github.com/keel/keel/internal/neterr"
 	"github.com/keel/keel/internal/settings"
 	"github.com/keel/keel/internal/state"
 )
@@ -85,12 +83,8 @@ func (p *Policy) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 	}, nil
 }
 
-// endpointFailed adds to keel.Transient the faults that no retry would mend, but
-// that another endpoint need not share.
 func endpointFailed(req *http.Request, resp *http.Response, err error) bool {
-	_, unknownHost := errors.AsType[*net.DNSError](err)
-	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
-	return unknownHost || badCertificate || keel.Transient(req, resp, err)
+	return neterr.OfHost(err) || keel.Transient(req, resp, err)
 }
 
 type transport struct {

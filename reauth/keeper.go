@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/keel/keel/internal/schedule"
 )
 
 // A keeper holds a Policy's token, and decides when Token is called.
@@ -16,7 +16,7 @@ type keeper struct {
 	// Since Token last succeeded:
 	failure error
 	retryAt time.Time
-	pauses  backoff.BackOff
+	pauses  *schedule.Backoff
 }
 
 // A renewal is one call of Token, which any number of calls wait for.
@@ -63,11 +63,9 @@ func (k *keeper) settle(t *token, err error) {
 	k.renewal, k.failure = nil, err
 	if err != nil {
 		if k.pauses == nil {
-			k.pauses = backoff.NewExponentialBackOff(
-				backoff.WithInitialInterval(500*time.Millisecond), backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0.25),
-				backoff.WithMaxInterval(10*time.Second), backoff.WithMaxElapsedTime(0))
+			k.pauses = schedule.New(500*time.Millisecond, 2, 10*time.Second)
 		}
-		k.retryAt = time.Now().Add(k.pauses.NextBackOff())
+		k.retryAt = time.Now().Add(k.pauses.Next())
 		return
 	}
 	if k.current != nil && k.current.rejected {

@@ -8,29 +8,26 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
 	"github.com/keel/keel"
 	"github.com/keel/keel/internal/call"
 	"github.com/keel/keel/internal/hint"
 	"github.com/keel/keel/internal/neterr"
 	"github.com/keel/keel/internal/replay"
+	"github.com/keel/keel/internal/schedule"
 	"github.com/keel/keel/internal/table"
 )
 
 // A gap is the time from an interruption to the next byte.
 type gap struct {
 	began  time.Time
-	pauses backoff.BackOff
+	pauses *schedule.Backoff
 	tries  int
 	asked  time.Duration // the wait that the server asked for after the last try
 	last   error         // how the last try failed
 }
 
 func newGap() *gap {
-	return &gap{began: time.Now(), pauses: backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(100*time.Millisecond), backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0.25),
-		backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))}
+	return &gap{began: time.Now(), pauses: schedule.New(100*time.Millisecond, 2, 2*time.Second)}
 }
 
 // pause returns the wait before the next try, and false if there is to be none.
@@ -40,7 +37,7 @@ func (g *gap) pause(patience time.Duration) (time.Duration, bool) {
 		return 0, true
 	}
 	left := patience - time.Since(g.began)
-	return max(g.asked, min(g.pauses.NextBackOff(), left)), left > 0 && g.asked <= left
+	return max(g.asked, min(g.pauses.Next(), left)), left > 0 && g.asked <= left
 }
 
 // reconnect replaces the src that was cut, or returns the reader's error.

@@ -29,6 +29,12 @@ func Transient(err error) bool {
 	return has[*net.OpError](err) || has[*net.DNSError](err) || has[streamError](err) || lostConnection(err)
 }
 
+// OfHost reports whether err is a fault that no retry would mend, but that another
+// host need not share: an unknown name or a bad certificate.
+func OfHost(err error) bool {
+	return has[*net.DNSError](err) || has[*tls.CertificateVerificationError](err)
+}
+
 // Dialing reports whether err came from opening a connection.
 func Dialing(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
