@@ -81,7 +81,8 @@ func heap() (bytes float64) {
 func isCounted(stack []uintptr) bool {
 	for frames := runtime.CallersFrames(stack); ; {
 		frame, more := frames.Next()
-		if strings.HasPrefix(frame.Function, uncounted) {
+		// The record of a goroutine does not say whose it is. Goroutines have their own count.
+		if strings.HasPrefix(frame.Function, uncounted) || frame.Function == "runtime.malg" {
 			return false
 		}
 		if !more {
