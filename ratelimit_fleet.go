@@ -64,7 +64,7 @@ func (b storedBucket) Take(want pace.Claim) (pace.Grant, error) {
 	giveBack := func(n int) {
 		ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 		defer cancel()
-		fleet.report(&b.events, store.ReturnTokens(ctx, claim, grant, n), false)
+		_ = store.ReturnTokens(ctx, claim, grant, n) // at worst, a turn goes unused
 	}
 	return pace.Grant{Count: grant.Count, Balance: grant.Balance, Members: grant.Members, Return: giveBack}, err
 }

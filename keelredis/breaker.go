@@ -15,7 +15,7 @@ func (s *Store) ExchangeCircuits(ctx context.Context, report keel.CircuitReport)
 	for key, left := range report.Votes {
 		args = append(args, key, left.Microseconds())
 	}
-	s.link.awaitProbe(ctx)
+	s.link.recheck() // an operator may be about to exit
 	r, err := s.run(ctx, run{
 		script: s.scripts.circuits, patience: backgroundPatience,
 		slot: s.slotFor("breaker", report.Policy), keys: []string{"orders", "votes"}, args: args,

@@ -40,7 +40,6 @@ type link struct {
 type trouble struct {
 	err  error
 	slot slot // probes go where the failure was, which matters in a cluster
-	over chan struct{}
 }
 
 func newLink(probe func(context.Context, slot) error) *link {
@@ -53,7 +52,8 @@ func ask[T any](ctx context.Context, l *link, in slot, patience time.Duration, c
 	if err := ctx.Err(); err != nil {
 		return none, err
 	}
-	if t := l.check(); t != nil {
+	if t := l.trouble.Load(); t != nil {
+		l.startProbe(t)
 		return none, t.err
 	}
 
@@ -79,7 +79,10 @@ func ask[T any](ctx context.Context, l *link, in slot, patience time.Duration, c
 	go func() {
 		defer func() { <-l.commands }()
 		value, err := command(running)
-		if err != nil && running.Err() == nil { // a later error is old news
+		if running.Err() != nil { // old news, which must not begin new trouble
+			return
+		}
+		if err != nil {
 			err = l.fail(in, err)
 		}
 		answered <- answer{value, err}
@@ -104,25 +107,30 @@ func ask[T any](ctx context.Context, l *link, in slot, patience time.Duration, c
 // fail notes that Redis is in trouble, and returns the error to give for it.
 func (l *link) fail(in slot, err error) error {
 	err = fmt.Errorf("keelredis: %w", err)
-	l.trouble.CompareAndSwap(nil, &trouble{err: err, slot: in, over: make(chan struct{})})
+	l.trouble.CompareAndSwap(nil, &trouble{err: err, slot: in})
 	return err
 }
 
-// check returns the trouble, if any, after starting a probe if one is due.
-func (l *link) check() *trouble {
-	t := l.trouble.Load()
-	if t == nil {
-		return nil
-	}
+// startProbe starts one if it is due, and returns a channel that is closed at its end.
+func (l *link) startProbe(t *trouble) <-chan struct{} {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if now := time.Now(); l.probes < maxProbes && !now.Before(l.nextProbe) {
-		// Each that is stuck puts the next off for longer, so that some start after a short freeze.
-		l.nextProbe = now.Add(probeEvery << (2 * l.probes))
-		l.probes++
-		go l.test(t)
+	now := time.Now()
+	if l.probes == maxProbes || now.Before(l.nextProbe) {
+		return nil
 	}
-	return t
+	// Each that is stuck puts the next off for longer, so that a short freeze does not use up all.
+	l.nextProbe = now.Add(probeEvery << (2 * l.probes))
+	l.probes++
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		l.test(t)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.probes, l.nextProbe = l.probes-1, now.Add(probeEvery)
+	}()
+	return done
 }
 
 // test ends t if Redis answers as quickly as a call needs it to.
@@ -130,25 +138,21 @@ func (l *link) test(t *trouble) {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
 	began := time.Now()
-	err := l.probe(ctx, t.slot)
-	if err == nil && time.Since(began) < callPatience && l.trouble.CompareAndSwap(t, nil) {
-		close(t.over)
+	if l.probe(ctx, t.slot) == nil && time.Since(began) < callPatience {
+		l.trouble.CompareAndSwap(t, nil)
 	}
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.probes--
-	l.nextProbe = began.Add(probeEvery)
 }
 
-// awaitProbe gives trouble that may be long past a chance to end.
-func (l *link) awaitProbe(ctx context.Context) {
-	if t := l.check(); t != nil {
-		ctx, cancel := context.WithTimeout(ctx, callPatience)
-		defer cancel()
+// recheck gives trouble that may be long past a chance to end.
+func (l *link) recheck() {
+	t := l.trouble.Load()
+	if t == nil {
+		return
+	}
+	if done := l.startProbe(t); done != nil {
 		select {
-		case <-t.over:
-		case <-ctx.Done():
+		case <-done:
+		case <-time.After(callPatience):
 		}
 	}
 }
