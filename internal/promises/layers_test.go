@@ -28,6 +28,7 @@ type layer struct {
 	// from its neighbours, as any foreign middleware does, so not every layer has them.
 	probed  bool
 	endless bool // it can keep a call until the caller ends it
+	polls   bool // a Retry whose When may repeat what a Retry below took for a success
 	opaque  bool // it sends requests of its own, or hides from a Retry above what happened below
 }
 
@@ -43,11 +44,16 @@ type limits struct {
 
 func fixed(p keel.Policy) func(*world) keel.Policy { return func(*world) keel.Policy { return p } }
 
-func drawLayer(t *rapid.T) layer {
-	l := pick(t,
-		drawRetry, drawTimeout, drawBulkhead, drawCache, drawHedge, drawResume, drawFailover,
-		drawBreaker, drawRateLimit, drawReauth, drawFallback, drawChaos, drawForeign,
-	)(t)
+func (m mood) drawLayer(t *rapid.T) layer {
+	kinds := []func(*rapid.T) layer{
+		drawRetry, drawTimeout, drawBulkhead, drawHedge, drawBreaker, drawRateLimit, drawFallback, drawForeign,
+	}
+	if m.core {
+		kinds = append(kinds, drawRetry, drawHedge, drawTimeout)
+	} else {
+		kinds = append(kinds, drawCache, drawResume, drawFailover, drawReauth, drawChaos)
+	}
+	l := pick(t, kinds...)(t)
 	l.probed = l.limits != limits{} && pick(t, false, true)
 	return l
 }
@@ -79,7 +85,7 @@ func drawRetry(t *rapid.T) layer {
 		r.MaxAttempts, r.Delay = keel.Unlimited, time.Second
 		return layer{build: fixed(r), endless: true, opaque: true}
 	}
-	return layer{build: fixed(r), limits: limits{attempts: r.MaxAttempts, retries: true}}
+	return layer{build: fixed(r), limits: limits{attempts: r.MaxAttempts, retries: true}, polls: r.When != nil}
 }
 
 func drawHedge(t *rapid.T) layer {

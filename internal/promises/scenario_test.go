@@ -127,17 +127,18 @@ func several[T any](t *rapid.T, most int, draw func(*rapid.T) T) []T {
 type mood struct {
 	calm    bool // most answers are good, and most callers patient
 	popular bool // most callers read one resource
+	core    bool // only the root package's policies, which share one record of the call
 }
 
 func drawScenario(t *rapid.T) *scenario {
-	m := mood{calm: pick(t, false, true), popular: pick(t, false, true)}
+	m := mood{calm: pick(t, false, true), popular: pick(t, false, true), core: sometimes(t)}
 	s := &scenario{
 		http2: pick(t, false, true), overClient: sometimes(t), observed: pick(t, true, false, true),
-		layers:   several(t, pick(t, 3, 5, 13), drawLayer),
+		layers:   several(t, pick(t, 3, 5, 13), m.drawLayer),
 		replicas: [2]replica{m.drawReplica(t), m.drawReplica(t)},
 		callers:  several(t, 12, m.drawCaller),
 	}
-	if m.popular {
+	if m.popular && !m.core {
 		s.layers = slices.Insert(s.layers, below(t, len(s.layers)+1), pick(t, drawCache, drawCache, drawResume)(t))
 	}
 	if slices.ContainsFunc(s.layers, func(l layer) bool { return l.endless }) {

@@ -124,7 +124,6 @@ func (w *world) build(s *scenario) *keel.Registry {
 }
 
 func (w *world) checkCalls(layers []layer) {
-	opaque := slices.ContainsFunc(layers, func(l layer) bool { return l.opaque })
 	for _, c := range w.calls {
 		if !c.returned.Load() {
 			w.violate(callsEnd, "call %d is stuck", c.id)
@@ -135,10 +134,22 @@ func (w *world) checkCalls(layers []layer) {
 				allowed += l.attemptsFor(c) - 1
 			}
 		}
-		if sent := int(c.sent.Load()); !opaque && sent > allowed {
+		if sent := int(c.sent.Load()); addUp(layers) && sent > allowed {
 			w.violate(noMultiplying, "call %d sent %d requests, where its policies add up to %d", c.id, sent, allowed)
 		}
 	}
+}
+
+// addUp reports whether the layers' extra attempts must add up, and not multiply.
+func addUp(layers []layer) bool {
+	polled := false
+	for _, l := range layers {
+		if l.opaque || polled && l.retries {
+			return false
+		}
+		polled = polled || l.polls
+	}
+	return true
 }
 
 func (w *world) checkStatus(routes []keel.Status) {
