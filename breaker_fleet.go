@@ -103,9 +103,7 @@ func (t *breakerTransport) roundTripToStore(all *circuits) (changed []*circuit.E
 	if wiped = view.Epoch != f.epoch && now.Sub(f.heardAt) < epochLife; wiped {
 		f.wipedAt = now
 	}
-	if now.Sub(f.wipedAt) < regroupFor {
-		news.Outages = nil
-	}
+	news.Partial = now.Sub(f.wipedAt) < regroupFor
 	if view.Version == f.version {
 		all.Counted(own)
 	}
@@ -116,7 +114,7 @@ func (t *breakerTransport) roundTripToStore(all *circuits) (changed []*circuit.E
 func newsOf(view CircuitView, askedAt mono.Instant, gap bool) *circuit.News {
 	news := &circuit.News{AskedAt: askedAt, Now: view.Now, Gap: gap, Outages: map[string]circuit.Outage{}}
 	for id, outage := range view.Outages {
-		news.Outages[id] = circuit.Outage{Began: outage.Began, Left: outage.Ends.Sub(view.Now)}
+		news.Outages[id] = circuit.Outage{Began: outage.Began, Ends: askedAt.Add(outage.Ends.Sub(view.Now))}
 	}
 	if view.Orders != nil {
 		news.Orders = map[string]circuit.Order{}

@@ -86,7 +86,7 @@ func (t *rateLimitTransport) heedFleet(c call.Call, key table.Key, tenant *table
 		}
 	}
 	pause := f.pauseOf(tenant.Name)
-	if pause > 0 && tenant.Value.Pause(pause) {
+	if pause > 0 && tenant.Value.Pause(pause) && pause > samePause { // not the echo of one just ended
 		t.events.reportOutcome(c, nil, nil, Event{Kind: QuotaPaused, Reason: "fleet", Key: key.String(), Duration: pause})
 	}
 	return pause > 0

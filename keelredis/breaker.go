@@ -1,7 +1,9 @@
 package keelredis
 
 import (
+	"cmp"
 	"context"
+	"strings"
 
 	"github.com/keel/keel"
 )
@@ -25,9 +27,10 @@ func (s *Store) ExchangeCircuits(ctx context.Context, report keel.CircuitReport)
 	}
 
 	view := keel.CircuitView{Now: r.time(), Epoch: r.text(), Version: r.text(), Outages: map[string]keel.Outage{}}
-	for n := r.count(); n > 0 && r.more(); n-- {
-		key := r.text()
-		view.Outages[key] = keel.Outage{Began: r.time(), Ends: r.time()}
+	outages := reply{words: strings.Fields(r.text())}
+	for outages.more() {
+		key := outages.text()
+		view.Outages[key] = keel.Outage{Began: outages.time(), Ends: outages.time()}
 	}
 	if view.Version != report.Version || len(report.Orders) > 0 {
 		view.Orders = map[string]keel.CircuitOrder{}
@@ -36,5 +39,5 @@ func (s *Store) ExchangeCircuits(ctx context.Context, report keel.CircuitReport)
 			view.Orders[key] = keel.CircuitOrder{Isolate: r.flag(), At: r.time()}
 		}
 	}
-	return view, r.err
+	return view, cmp.Or(r.err, outages.err)
 }

@@ -167,6 +167,17 @@ func TestAnOutageOutlastsAFlush(t *testing.T) {
 	})
 }
 
+func TestAnOutageSpreadsRightAfterAFlush(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		g := f.guards(3, time.Minute)
+		f.flush()
+		g[0].trip()
+		g[1].trip()
+		pass(500 * ms)
+		assert.Equal(t, keel.Open, g[2].state())
+	})
+}
+
 func TestExchangesIgnoreHealthyHostsAndEndWhenIdle(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		g := f.guard("", sec)

@@ -17,15 +17,15 @@ type instant struct{ resp http.Response }
 func (i *instant) RoundTrip(*http.Request) (*http.Response, error) { return &i.resp, nil }
 
 // healthyCall returns a function that makes one through policy.
-func healthyCall(t testing.TB, policy keel.Policy) func() {
-	t.Helper()
+func healthyCall(tb testing.TB, policy keel.Policy) func() {
+	tb.Helper()
 	transport, err := policy.Wrap(&instant{http.Response{StatusCode: http.StatusOK, Body: http.NoBody}})
-	require.NoError(t, err)
+	require.NoError(tb, err)
 	req, err := http.NewRequest(http.MethodGet, api, nil)
-	require.NoError(t, err)
+	require.NoError(tb, err)
 	return func() {
 		if _, err := transport.RoundTrip(req); err != nil {
-			t.Fatal(err)
+			tb.Fatal(err)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keel/keel"
 	"github.com/keel/keel/cache"
+	"github.com/keel/keel/config"
 	"github.com/keel/keel/keelredis"
 )
 
@@ -18,7 +19,6 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer server.Close()
 	addr := server.Addr()
 
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
@@ -34,10 +34,25 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	defer server.Close()
 	defer rdb.Close() //nolint:errcheck // the program ends
 	defer client.CloseIdleConnections()
 
 	breaker.Isolate("https://api.example.com") // in every process
 	fmt.Println(breaker.States())
 	// Output: map[https://api.example.com:443:isolated]
+}
+
+func Example_configFile() {
+	rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:6379"}) // loading does not connect
+
+	file := config.File{Path: "testdata/keel.yaml", Stores: map[string]config.Store{"redis": keelredis.New(rdb)}}
+	routes, err := file.Load()
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(routes["api.example.com"])
+	// Output:
+	// RateLimit{Name: "payments", PerSecond: 100, Burst: 100, MaxWait: 30s, Store: keelredis("keel"), LocalPerSecond: 2}
+	// Breaker{Name: "payments", ConsecutiveFailures: 5, BreakFor: 1s, Probes: 1, Store: keelredis("keel")}
 }

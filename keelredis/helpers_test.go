@@ -156,12 +156,12 @@ type member struct {
 	events    httptestutil.Recorder
 }
 
-func newMember(t testing.TB, w *wire, base http.RoundTripper, policies ...keel.Policy) *member {
-	t.Helper()
+func newMember(tb testing.TB, w *wire, base http.RoundTripper, policies ...keel.Policy) *member {
+	tb.Helper()
 	m := &member{wire: w}
 	var err error
 	m.transport, err = keel.NewChain(policies...).Observe(m.events.Observe).Wrap(base)
-	require.NoError(t, err)
+	require.NoError(tb, err)
 	return m
 }
 

@@ -60,7 +60,7 @@ func ask[T any](ctx context.Context, l *link, in slot, patience time.Duration, c
 	// The command has its time whether or not the caller stays: one who leaves says
 	// nothing about Redis, and must not keep us from learning about it either.
 	running, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-	stopClock := context.AfterFunc(running, func() { l.fail(in, errSlow) })
+	stopClock := context.AfterFunc(running, func() { _ = l.fail(in, errSlow) })
 	finish := func() { stopClock(); cancel() }
 	select {
 	case l.commands <- struct{}{}:

@@ -162,7 +162,8 @@ func TestResetWorksAfterRedissClockIsSetBack(t *testing.T) {
 func TestAHookMayGiveOrders(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		g := f.guards(2, time.Minute)
-		breaker := &keel.Breaker{Store: must(f.store())}
+		store, _ := f.store()
+		breaker := &keel.Breaker{Store: store}
 		breaker.OnChange = func(key string, _, to keel.State) {
 			if to == keel.Open {
 				breaker.Isolate(key)

@@ -9,10 +9,12 @@ import (
 
 // TakeTokens implements keel.RateStore.
 func (s *Store) TakeTokens(ctx context.Context, claim keel.TokenClaim) (keel.TokenGrant, error) {
+	// These bounds change no result, and keep the script's arithmetic finite.
+	perSecond, burst := max(1e-15, min(claim.PerSecond, 1e15)), min(float64(claim.Burst), 1e15)
 	r, err := s.run(ctx, run{
 		script: s.scripts.take, patience: callPatience,
 		slot: s.slotFor("rate", claim.Policy, claim.Key), keys: []string{"bucket", "members"},
-		args: []any{claim.Member, claim.PerSecond, claim.Burst, claim.Count, claim.Ahead, claim.Within.Microseconds()},
+		args: []any{claim.Member, perSecond, burst, claim.Count, claim.Ahead, claim.Within.Microseconds()},
 	})
 	if err != nil {
 		return keel.TokenGrant{}, err

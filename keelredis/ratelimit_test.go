@@ -132,7 +132,7 @@ func TestExtremeRatesWork(t *testing.T) {
 			limit  *keel.RateLimit
 			passes int
 		}{
-			{&keel.RateLimit{PerSecond: 1e-12}, 1},
+			{&keel.RateLimit{PerSecond: 5e-324}, 1},
 			{&keel.RateLimit{PerSecond: 1e300}, 3},
 			{&keel.RateLimit{PerSecond: 1, Burst: math.MaxInt, MaxWait: math.MaxInt64}, 3},
 		} {
@@ -248,14 +248,12 @@ func TestAPauseHoldsCallsThatWereWaitingForTokens(t *testing.T) {
 		a := f.limited(&keel.RateLimit{PerSecond: 1, FollowServer: true})
 		b := f.limited(&keel.RateLimit{PerSecond: 1, FollowServer: true})
 		f.host.answer(http.StatusServiceUnavailable, "Retry-After", "5")
-		slow := newMember(t, nil, &f.host, &keel.RateLimit{FollowServer: true, Store: must(f.store())})
+		asked := f.limited(&keel.RateLimit{FollowServer: true})
 		a.timed(t, "Authorization", "somebody else")
-		time.AfterFunc(100*ms, func() { assert.NoError(t, slow.get(api)) })
+		time.AfterFunc(100*ms, func() { assert.NoError(t, asked.get(api)) })
 		assert.InDelta(t, 5100*ms, b.timed(t), float64(ms))
 	})
 }
-
-func must(store *keelredis.Store, _ *wire) *keelredis.Store { return store }
 
 func TestARateLimitGoesOnSharingAfterAnUpdate(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {

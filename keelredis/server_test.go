@@ -39,33 +39,33 @@ type server struct {
 	mini    *miniredis.Miniredis
 }
 
-func haveRedis(t testing.TB) bool {
-	t.Helper()
+func haveRedis(tb testing.TB) bool {
+	tb.Helper()
 	_, err := exec.LookPath("redis-server")
 	if os.Getenv("CI") == "true" {
-		require.NoError(t, err, "CI must test against a real Redis")
+		require.NoError(tb, err, "CI must test against a real Redis")
 	}
 	return err == nil
 }
 
-func freePort(t testing.TB) string {
-	t.Helper()
+func freePort(tb testing.TB) string {
+	tb.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, l.Close())
+	require.NoError(tb, err)
+	require.NoError(tb, l.Close())
 	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
 }
 
-func startRedis(t testing.TB, args ...string) *server {
-	t.Helper()
-	if !haveRedis(t) {
-		mini := miniredis.RunT(t)
-		return &server{t: t, addr: mini.Addr(), mini: mini}
+func startRedis(tb testing.TB, args ...string) *server {
+	tb.Helper()
+	if !haveRedis(tb) {
+		mini := miniredis.RunT(tb)
+		return &server{t: tb, addr: mini.Addr(), mini: mini}
 	}
-	port := freePort(t)
-	s := &server{t: t, addr: "127.0.0.1:" + port}
-	s.args = append([]string{"--bind", "127.0.0.1", "--port", port, "--dir", t.TempDir(), "--save", ""}, args...)
-	t.Cleanup(s.kill)
+	port := freePort(tb)
+	s := &server{t: tb, addr: "127.0.0.1:" + port}
+	s.args = append([]string{"--bind", "127.0.0.1", "--port", port, "--dir", tb.TempDir(), "--save", ""}, args...)
+	tb.Cleanup(s.kill)
 	s.restart()
 	return s
 }
@@ -109,18 +109,18 @@ func (s *server) freeze() (thaw func()) {
 }
 
 // client returns a client with go-redis's default options.
-func (s *server) client(t testing.TB) *redis.Client {
+func (s *server) client(tb testing.TB) *redis.Client {
 	client := redis.NewClient(&redis.Options{Addr: s.addr})
-	t.Cleanup(func() { _ = client.Close() })
+	tb.Cleanup(func() { _ = client.Close() })
 	return client
 }
 
 // dump returns every key, with its value as text.
-func dump(t testing.TB, client *redis.Client) map[string]string {
-	t.Helper()
+func dump(tb testing.TB, client *redis.Client) map[string]string {
+	tb.Helper()
 	ctx, all := context.Background(), map[string]string{}
 	keys, err := client.Keys(ctx, "*").Result()
-	require.NoError(t, err)
+	require.NoError(tb, err)
 	for _, key := range keys {
 		switch client.Type(ctx, key).Val() {
 		case "string":
@@ -137,7 +137,7 @@ func dump(t testing.TB, client *redis.Client) map[string]string {
 }
 
 // eventually polls in real time, for what other processes do.
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	require.Eventually(t, holds, 20*time.Second, 10*time.Millisecond, what)
+func eventually(tb testing.TB, what string, holds func() bool) {
+	tb.Helper()
+	require.Eventually(tb, holds, 20*time.Second, 10*time.Millisecond, what)
 }

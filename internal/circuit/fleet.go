@@ -20,14 +20,15 @@ const (
 // An Outage is a time in which two or more members hold a host to be down.
 type Outage struct {
 	Began time.Time // tells one from the next
-	Left  time.Duration
+	Ends  mono.Instant
 }
 
 // News is what a fleet's store answered.
 type News struct {
 	AskedAt mono.Instant
 	Now     time.Time         // by the fleet's clock
-	Outages map[string]Outage // nil if they are not to be relied on
+	Outages map[string]Outage // never nil
+	Partial bool              // Outages may lack some that go on
 	Orders  map[string]Order  // all of them, or nil if they have not changed
 	Gap     bool              // the member has not been listening, and may have missed orders
 }
@@ -92,12 +93,15 @@ func (s *Set) Hear(r *Rules, news *News) []*Entry {
 	if changed {
 		s.book.merge(news)
 	}
-	if news.Outages != nil {
-		changed = changed || !maps.EqualFunc(s.outages, news.Outages, func(old, fresh Outage) bool {
-			return old.Began.Equal(fresh.Began) && s.heardAt.Add(old.Left) > news.AskedAt
-		})
-		s.outages, s.heardAt = news.Outages, news.AskedAt
+	for id, old := range s.outages {
+		if _, heard := news.Outages[id]; news.Partial && !heard {
+			news.Outages[id] = old
+		}
 	}
+	changed = changed || !maps.EqualFunc(s.outages, news.Outages, func(old, fresh Outage) bool {
+		return old.Began.Equal(fresh.Began) && old.Ends > news.AskedAt
+	})
+	s.outages = news.Outages
 	if !changed {
 		return nil
 	}

@@ -23,7 +23,6 @@ type Set struct {
 	mu      sync.Mutex
 	book    book
 	outages map[string]Outage
-	heardAt mono.Instant // when outages were asked for
 	ballots map[*Entry]ballot
 }
 
@@ -101,7 +100,7 @@ func (s *Set) align(r *Rules, e *Entry) {
 
 	// Each outage is followed once: a circuit whose own probe succeeds knows better.
 	outage, down := s.outages[st.id]
-	switch down = down && mono.Now() < s.heardAt.Add(outage.Left); {
+	switch down = down && mono.Now() < outage.Ends; {
 	case down && !outage.Began.Equal(st.outage):
 		st.outage = outage.Began
 		c.borrowOutage(r)

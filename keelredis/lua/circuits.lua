@@ -1,19 +1,19 @@
 -- Takes in one member's orders and votes, and returns how the fleet stands.
 -- KEYS: orders, votes. ARGV: member, version, the number of orders, then key, 1 to
 -- isolate or 0 to reset, and time for each order, then key and time left for each vote.
--- Returns now, the epoch, the version, the number of outages, then key, beginning and
--- end for each outage, then the orders if they are news.
+-- Returns now, the epoch, the version, the outages, then the orders if they are news.
 local ordersKey, votesKey, member, seen = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
 local firstVote = 4 + 3 * ARGV[3]
-local all, resetLife, epochLife, votersKept = '', 24 * 3600 * second, 60 * second, 4
+local all, votersKept = '', 4
+local resetLife, epochLife, summaryLife = 24 * 3600 * second, 60 * second, second / 10
 expect(ordersKey, 'hash')
 expect(votesKey, 'hash')
 
--- fields reads a hash. It removes the fields that read rejects, except for the one spared.
+-- fields reads a hash. It removes the fields that read rejects, except for those spared.
 local function fields(key, spared, read)
   local flat, values = redis.call('HGETALL', key), {}
   for i = 1, #flat, 2 do
-    if flat[i] ~= spared then
+    if not spared[flat[i]] then
       values[flat[i]] = read(flat[i + 1])
       if not values[flat[i]] then redis.call('HDEL', key, flat[i]) end
     end
@@ -35,15 +35,13 @@ local function readTally(text)
   return tally.began and #tally > 0 and tally or nil
 end
 
-local tallies = fields(votesKey, 'epoch', readTally)
+local function tallies() return fields(votesKey, {epoch = true, summary = true}, readTally) end
+
 local version = redis.call('HGET', ordersKey, 'version') or ''
 local orders = {}
-if version ~= seen or firstVote > 4 then orders = fields(ordersKey, 'version', readOrder) end
+if version ~= seen or firstVote > 4 then orders = fields(ordersKey, {version = true}, readOrder) end
 
-local function clearVotes(key)
-  tallies[key] = nil
-  redis.call('HDEL', votesKey, key)
-end
+local function clearVotes(key) redis.call('HDEL', votesKey, key, 'summary') end
 
 local function takeOrder(key, isolate, at)
   local latest = orders[key] or orders[all]
@@ -52,7 +50,7 @@ local function takeOrder(key, isolate, at)
   redis.call('HSET', ordersKey, key, isolate .. ' ' .. digits(at))
   if isolate == '0' and key ~= all then clearVotes(key) end
   if isolate == '0' and key == all then
-    for voted in pairs(tallies) do clearVotes(voted) end
+    for voted in pairs(tallies()) do clearVotes(voted) end
   end
   return true
 end
@@ -76,7 +74,7 @@ local function tidyOrders()
 end
 
 local function takeVote(key, left)
-  local old = tallies[key] or {}
+  local old = readTally(redis.call('HGET', votesKey, key) or '') or {}
   local tally = {}
   for _, vote in ipairs(old) do
     if vote.voter ~= member then tally[#tally + 1] = vote end
@@ -89,9 +87,31 @@ local function takeVote(key, left)
 
   local text = digits(tally.began)
   for _, vote in ipairs(tally) do text = text .. ' ' .. vote.voter .. '=' .. digits(vote.ends) end
-  tallies[key] = tally
   redis.call('HSET', votesKey, key, text)
+  if (#old >= 2) ~= (#tally >= 2) then redis.call('HDEL', votesKey, 'summary') end
   keep(votesKey, left)
+end
+
+-- outages returns the key, beginning and end of each, with spaces between. The text is
+-- kept for a moment, so that a large fleet does not have every tally read for each member.
+local function outages()
+  local summary = redis.call('HGET', votesKey, 'summary')
+  local madeAt = summary and whole(string.match(summary, '^%d+'))
+  if madeAt and madeAt <= now and now < madeAt + summaryLife then return string.sub(summary, #digits(madeAt) + 2) end
+
+  local words, counted = {}, tallies()
+  for key, tally in pairs(counted) do
+    if #tally >= 2 and string.match(key, '^%x+$') then
+      words[#words + 1] = key .. ' ' .. digits(tally.began) .. ' ' .. digits(tally[2].ends)
+    end
+  end
+  local text = table.concat(words, ' ')
+  if next(counted) then
+    redis.call('HSET', votesKey, 'summary', digits(now) .. ' ' .. text)
+  elseif summary then
+    redis.call('HDEL', votesKey, 'summary')
+  end
+  return text
 end
 
 local changed = false
@@ -113,16 +133,8 @@ end
 -- Renewed only now and then, so that a healthy fleet's exchanges write nothing.
 if redis.call('PTTL', votesKey) * 1000 < epochLife then keep(votesKey, 2 * epochLife) end
 
-local answer, outages = {digits(now), epoch, version, ''}, 0
-local function say(...)
-  for _, word in ipairs({...}) do answer[#answer + 1] = word end
+local answer = {digits(now), epoch, version, outages()}
+for key, order in pairs(orders) do
+  for _, word in ipairs({key, order.isolate, digits(order.at)}) do answer[#answer + 1] = word end
 end
-for key, tally in pairs(tallies) do
-  if #tally >= 2 then
-    outages = outages + 1
-    say(key, digits(tally.began), digits(tally[2].ends))
-  end
-end
-answer[4] = digits(outages)
-for key, order in pairs(orders) do say(key, order.isolate, digits(order.at)) end
 return answer

@@ -29,7 +29,8 @@ end
 local function balance(key)
   expect(key, 'string')
   local tokens, at = string.match(redis.call('GET', key) or '', '^(%-?%d+%.%d+) (%d+)$')
-  if whole(at) and math.abs(tonumber(tokens)) <= 2^53 then return tonumber(tokens), whole(at) end
+  tokens, at = tokens and tonumber(tokens), whole(at)
+  if tokens and at and math.abs(tokens) < 2^53 then return tokens, at end
 end
 
 local function decimal(x) return string.format('%.9f', x) end

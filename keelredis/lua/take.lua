@@ -3,7 +3,7 @@
 -- Returns the tokens taken, the balance, the number of members, whether this one
 -- was known, and a receipt.
 local bucket, members, member = KEYS[1], KEYS[2], ARGV[1]
-local rate, burst = tonumber(ARGV[2]) / second, math.min(tonumber(ARGV[3]), 2^52)
+local rate, burst = tonumber(ARGV[2]) / second, tonumber(ARGV[3])
 local count, ahead, within = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 local memberLife = 30 * second
 
