@@ -32,6 +32,10 @@ type File struct {
 	// to one as "- use: name". Each keeps its state, in every route that uses it.
 	Policies map[string]keel.Policy
 
+	// Stores are shared with other processes. A rate_limit, breaker or cache in the
+	// file refers to one as "store: name".
+	Stores map[string]Store
+
 	// Observer is put on every chain, and hears Reloaded and Refused from Watch.
 	// If it is nil, Watch logs refused files to slog.Default.
 	Observer keel.Observer

@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/keel/keel"
+	"github.com/keel/keel/cache"
 	"github.com/keel/keel/internal/settings"
 )
 
@@ -55,6 +56,8 @@ func (f *form) readerFor(path string, field reflect.Value) reader {
 		return into(to, parseBool)
 	case *string:
 		return into(to, parseText)
+	case *keel.RateStore, *keel.BreakerStore, *cache.Store:
+		return f.storeInto(field)
 	case *[]string:
 		return listInto(to)
 	case *int:

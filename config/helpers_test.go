@@ -24,8 +24,20 @@ func fileOf(tb testing.TB, text string) config.File {
 	tb.Helper()
 	path := filepath.Join(tb.TempDir(), "keel.yaml")
 	write(tb, path, text)
-	return config.File{Path: path, Policies: map[string]keel.Policy{"audit": &keel.Bulkhead{Limit: 99}, "broken": nil}}
+	return config.File{
+		Path:     path,
+		Policies: map[string]keel.Policy{"audit": &keel.Bulkhead{Limit: 99}, "broken": nil},
+		Stores:   map[string]config.Store{"main": namedStore{name: "main"}, "spare": namedStore{name: "spare"}, "broken": nil},
+	}
 }
+
+// A namedStore shows in a chain's settings, and is never called.
+type namedStore struct {
+	config.Store
+	name string
+}
+
+func (s namedStore) String() string { return s.name }
 
 // withItem returns a file whose one route has item, on line 4.
 func withItem(item string) string { return "version: 1\nroutes:\n  \"*\":\n    - " + item + "\n" }

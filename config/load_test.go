@@ -76,6 +76,11 @@ func TestVersion1AlwaysMeansTheSame(t *testing.T) {
 			&keel.RateLimit{PerSecond: 100, MaxWait: keel.NoWait, LocalPerSecond: 5},
 		),
 		"plain.example.com": {},
+		"shared.example.com": keel.NewChain(
+			&cache.Policy{Store: namedStore{name: "main"}},
+			&keel.RateLimit{PerSecond: 10, Store: namedStore{name: "main"}},
+			keel.Standard().Tune(&keel.Breaker{Store: namedStore{name: "spare"}}),
+		),
 	}
 	assert.Equal(t, described(want), described(load(t, version1(t))))
 }
@@ -92,13 +97,13 @@ func TestTheKeysAreExactlyThese(t *testing.T) {
 		"for_sdk: {?}":         "breaker timeout",
 		"retry: {?}":           "backoff budget delay max_attempts max_delay max_elapsed multiplier name over_sdk statuses",
 		"retry: {budget: {?}}": "off per_second ratio",
-		"breaker: {?}":         "break_for consecutive_failures failure_ratio hold min_calls name probes slow_call statuses window",
+		"breaker: {?}":         "break_for consecutive_failures failure_ratio hold min_calls name probes slow_call statuses store window",
 		"timeout: {?}":         "headers idle patient total",
 		"bulkhead: {?}":        "adaptive limit max_wait name queue",
-		"rate_limit: {?}":      "burst follow_server local_per_second max_wait name per_second",
+		"rate_limit: {?}":      "burst follow_server local_per_second max_wait name per_second store",
 		"hedge: {?}":           "budget delay max_attempts name statuses",
 		"fallback: {?}":        "body content_type status statuses writes",
-		"cache: {?}":           "credential_headers max_bytes max_entry_bytes name stale_if_error ttl",
+		"cache: {?}":           "credential_headers max_bytes max_entry_bytes name stale_if_error store ttl",
 		"chaos: {?}":           "enabled fault name rate seed",
 		"chaos: {fault: ?}":    "cut error latency refuse reset stall status",
 		"failover: {?}":        "avoid_for endpoints name statuses",

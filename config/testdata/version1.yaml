@@ -72,3 +72,7 @@ routes:
     - hedge: {budget: {off: true}}
     - rate_limit: {per_second: 100/s, max_wait: no_wait, local_per_second: 5/s}
   plain.example.com: []
+  shared.example.com:
+    - cache: {store: main}
+    - rate_limit: {per_second: 10, store: main}
+    - standard: {breaker: {store: spare}}
