@@ -40,6 +40,8 @@ func TestExtraAttemptsDoNotMultiplyAcrossOtherPolicies(t *testing.T) {
 		"a timeout, then a retry":  {[]keel.Policy{&keel.Timeout{Total: sec}, atOnce(3), &keel.Timeout{Headers: 400 * ms}}, []step{hang}, 3},
 		"a timeout, then a hedge":  {[]keel.Policy{&keel.Timeout{Headers: sec}, &keel.Hedge{Delay: 100 * ms}}, []step{hang}, 5},
 		"a fallback, then a retry": {[]keel.Policy{busy, atOnce(3)}, []step{fail(errReset)}, 3},
+		"a hedge that wins":        {[]keel.Policy{&keel.Hedge{Delay: 100 * ms, When: keel.OnStatus(500)}}, []step{after(sec, reply(503))}, 5},
+		"two hedges":               {[]keel.Policy{&keel.Hedge{Delay: ms, MaxAttempts: 2}, &keel.Hedge{Delay: ms}}, []step{after(sec, reply(503))}, 5},
 		"a choosier retry":         {[]keel.Policy{only503}, []step{reply(503), reply(503), reply(500)}, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -163,4 +165,16 @@ func TestANewPolicyDoesNotShareTheStateOfOneThatStays(t *testing.T) {
 	reg := must(keel.NewRegistry(stubOf(reply(200)), only(stays)))
 	require.NoError(t, reg.Update(only(&keel.Bulkhead{Limit: 100}, stays)))
 	require.NoError(t, get(reg.Client(), api).err)
+}
+
+func TestAHedgeDoesNotHideTheRetriesBelowIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := stubOf(after(20*ms, reply(503)), after(sec, reply(503)), reply(503))
+		get(over(t, base, atOnce(3), &keel.Hedge{Delay: 10 * ms, MaxAttempts: 2}, atOnce(3)), api)
+		assert.Equal(t, 4, base.count())
+
+		base.play(reply(503), reply(503), hang)
+		get(over(t, base, atOnce(3), &keel.Timeout{Headers: sec}, &keel.Hedge{}, atOnce(3)), api)
+		assert.Equal(t, 3, base.count())
+	})
 }

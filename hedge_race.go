@@ -28,6 +28,7 @@ type race struct {
 	racers   []*racer
 	running  int
 	rivalled atomic.Bool // there is more than one racer
+	retried  atomic.Bool // a Retry below has retried one
 	finishes chan *racer // with room for all; nil says that it is time to set the timer
 	best     *racer      // the winner, or the most telling failure so far
 
@@ -138,34 +139,38 @@ func (r *race) mayTryAgainAfter(failed *racer) bool {
 
 func (r *race) result() (*http.Response, error) {
 	best := r.best
-	switch {
-	case best.won:
-		// If a hedge won, the original would have taken at least this long.
-		if r.tracker != nil {
-			r.tracker.Add(mono.Now().Sub(r.began))
-		}
-		if best != r.racers[0] {
+	if best.err != nil {
+		return nil, r.annotate(best.err)
+	}
+	if best.won && r.tracker != nil {
+		r.tracker.Add(mono.Now().Sub(r.began)) // if a hedge won, the original would have taken at least this
+	}
+	if len(r.racers) > 1 {
+		if best.won && best != &r.original {
 			r.events.reportOutcome(best.call, best.resp, nil, Event{Kind: HedgeWon, Duration: mono.Now().Sub(r.began)})
 		}
-	case best.err != nil:
-		return nil, r.annotate(best.err)
-	case len(r.racers) > 1: // tell a Retry above how many hedges are used up
-		amend(best.resp, func(s *call.Scope) { s.Hedges = r.call.Scope.Hedges + len(r.racers) - 1 })
+		// Tell a Retry above what is used up.
+		amend(best.resp, func(s *call.Scope) {
+			s.Hedges = r.call.Scope.Hedges + len(r.racers) - 1
+			s.Spent = s.Spent || !best.won && r.retried.Load()
+		})
 	}
-	return best.resp, best.err
+	return best.resp, nil
 }
 
 // annotate adds to the race's error how many attempts it made and, if the caller
 // has ended it, what went wrong before.
 func (r *race) annotate(err error) error {
-	if len(r.racers) == 1 {
+	if len(r.racers) == 1 && !r.retried.Load() {
 		return err
 	}
 	var last error
 	if r.call.Ended() {
 		last = r.lastErr
 	}
-	return afterAttempts(err, "hedge", r.origin.String(), r.call.Scope.Attempt()+len(r.racers)-1, last)
+	annotated := afterAttempts(err, "hedge", r.origin.String(), r.call.Scope.Attempt()+len(r.racers)-1, last)
+	annotated.spent = annotated.spent || r.retried.Load()
+	return annotated
 }
 
 // end stops every racer but the one whose response is returned.

@@ -14,7 +14,7 @@ import (
 // A racer is one attempt. Its goroutine owns it until it is sent on finishes.
 type racer struct {
 	call.Hold
-	ctx  call.Lifetime
+	ctx  call.Scoped
 	req  http.Request
 	url  url.URL
 	call call.Call
@@ -43,13 +43,11 @@ func (r *race) start(runner *racer) {
 		runner.req.Body, _ = runner.req.GetBody() // from inMemory, so it cannot fail
 	}
 
+	scope := &runner.ctx.Scope
+	*scope = *r.call.Scope
+	scope.Racer, scope.Hedges, scope.Retried = len(r.racers), scope.Hedges+len(r.racers), &r.retried
 	runner.call = r.call
-	runner.call.Req = &runner.req
-	if place := len(r.racers); place > 0 {
-		scope := *r.call.Scope
-		scope.Racer, scope.Hedges = place, scope.Hedges+place
-		runner.call = runner.call.With(scope)
-	}
+	runner.call.Req, runner.call.Scope = &runner.req, scope
 	r.racers = append(r.racers, runner)
 	r.running++
 	go r.attempt(runner)

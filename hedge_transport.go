@@ -117,7 +117,7 @@ func (t *hedgeTransport) Serve(c call.Call) (*http.Response, error) {
 // hedgesFor returns how many hedges a call may have.
 func (t *hedgeTransport) hedgesFor(c call.Call) int {
 	reads := replay.Reads(c.Req) || t.settings.Idempotent != nil && t.settings.Idempotent(c.HookRequest())
-	if !reads || !replay.Rewindable(c.Req) || replay.Upgrades(c.Req) || c.Scope.Racer > 0 {
+	if !reads || !replay.Rewindable(c.Req) || replay.Upgrades(c.Req) || c.Scope.Retried != nil { // the last: it is in a race already
 		return 0
 	}
 	attempts := t.settings.MaxAttempts

@@ -98,6 +98,9 @@ func (r *retryRun) prepare() error {
 	scope := *r.call.Scope
 	scope.Hedges += max(0, attemptsOf(r.resp, r.err)-scope.Attempt())
 	scope.Retries++
+	if scope.Retried != nil {
+		scope.Retried.Store(true)
+	}
 	next := r.call.Under(r.ctx, scope)
 	if err := r.sent.Rewind(next.Req); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/keel/keel/internal/call"
@@ -23,10 +24,10 @@ type recording struct {
 	source *http.Response
 	// shown is the leader's copy of source. net/http writes trailers into source as
 	// the fetch reads, which would race with a leader that looks at them.
-	shown     *http.Response
-	closeOnce sync.Once
-	flight    *flight
-	call      call.Call
+	shown        *http.Response
+	sourceClosed atomic.Bool
+	flight       *flight
+	call         call.Call
 
 	grew     chan struct{} // has room for one signal
 	finished chan struct{}
@@ -49,7 +50,11 @@ func newRecording(source *http.Response, f *flight) *recording {
 	return b
 }
 
-func (b *recording) closeSource() { b.closeOnce.Do(func() { _ = b.source.Body.Close() }) }
+func (b *recording) closeSource() {
+	if b.sourceClosed.CompareAndSwap(false, true) {
+		_ = b.source.Body.Close()
+	}
+}
 
 func (b *recording) show(data []byte) {
 	b.mu.Lock()
@@ -176,16 +181,10 @@ func (b *recording) linger() {
 	}
 	go func() {
 		defer b.flight.leave(b.call)
-		waitFor(b.finished, replay.DrainTime)
+		select {
+		case <-b.finished:
+		case <-time.After(replay.DrainTime):
+		}
 	}()
-	waitFor(b.finished, closeWait)
-}
-
-func waitFor(signal <-chan struct{}, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-signal:
-	case <-timer.C:
-	}
+	_, _ = b.call.Wait(b.finished, closeWait)
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"sync"
+	"sync/atomic"
 
 	"github.com/keel/keel"
 	"github.com/keel/keel/internal/call"
@@ -52,7 +52,7 @@ type faultyBody struct {
 	strike func(*faultyBody) error
 	err    error
 
-	closing sync.Once
+	closing atomic.Bool
 	closed  chan struct{}
 }
 
@@ -69,10 +69,10 @@ func (b *faultyBody) Read(p []byte) (n int, err error) {
 	return n, b.err
 }
 
-func (b *faultyBody) Close() (err error) {
-	b.closing.Do(func() {
-		close(b.closed)
-		err = b.src.Close()
-	})
-	return err
+func (b *faultyBody) Close() error {
+	if b.closing.Swap(true) {
+		return nil
+	}
+	close(b.closed)
+	return b.src.Close()
 }

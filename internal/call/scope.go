@@ -2,6 +2,7 @@ package call
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,6 +17,9 @@ type Scope struct {
 	Racer   int  // place in a race of hedges; 0 for the original
 	NoHold  bool // the caller has somewhere else to go: an open circuit must refuse at once
 	Spent   bool // on a response's request: a Retry has tried all that it will
+
+	// Retried is set for each attempt in a race, and raised by a Retry below that retries it.
+	Retried *atomic.Bool
 
 	// Horizon, if set, tells until when anyone will wait for a call that several
 	// callers share. It can move to later, which a context's deadline must not.
@@ -67,4 +71,18 @@ func ForHook(ctx context.Context) context.Context {
 		return ctx
 	}
 	return context.WithValue(ctx, scopeKey{}, &Scope{Retries: current.Retries, Hedges: current.Hedges, inHook: true})
+}
+
+// A Scoped is a Lifetime that carries a Scope of its own, for an owner to embed.
+type Scoped struct {
+	Lifetime
+	Scope Scope
+}
+
+// Value implements context.Context.
+func (s *Scoped) Value(key any) any {
+	if _, ok := key.(scopeKey); ok {
+		return &s.Scope
+	}
+	return s.Lifetime.Value(key)
 }
