@@ -1,8 +1,10 @@
 package httptestutil
 
 import (
+	"go/version"
 	"math"
 	"net/http"
+	"runtime"
 	"time"
 )
 
@@ -18,10 +20,10 @@ func StallBody(n int, next http.Handler) http.Handler { return breakBody(n, next
 // d later.
 func LateBody(d time.Duration, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		next.ServeHTTP(&pacedWriter{ResponseWriter: w, refill: func() int {
+		next.ServeHTTP(pace(w, r, 0, func() int {
 			pause(r, d)
 			return math.MaxInt
-		}}, r)
+		}), r)
 	})
 }
 
@@ -29,10 +31,10 @@ func LateBody(d time.Duration, next http.Handler) http.Handler {
 // bytes of its body, at least one, after each interval.
 func DripBody(size int, interval time.Duration, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		next.ServeHTTP(&pacedWriter{ResponseWriter: w, refill: func() int {
+		next.ServeHTTP(pace(w, r, 0, func() int {
 			pause(r, interval)
 			return max(size, 1)
-		}}, r)
+		}), r)
 	})
 }
 
@@ -40,10 +42,10 @@ func DripBody(size int, interval time.Duration, next http.Handler) http.Handler 
 // the body or its end.
 func breakBody(n int, next http.Handler, abort func(*http.Request)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		paced := &pacedWriter{ResponseWriter: w, allowed: n, refill: func() int {
+		paced := pace(w, r, n, func() int {
 			abort(r)
 			return 0
-		}}
+		})
 		next.ServeHTTP(paced, r)
 		paced.Flush()
 		abort(r)
@@ -56,6 +58,16 @@ type pacedWriter struct {
 	http.ResponseWriter
 	allowed int
 	refill  func() int
+}
+
+func pace(w http.ResponseWriter, r *http.Request, allowed int, refill func() int) *pacedWriter {
+	// From Go 1.27, a client that closes an HTTP/1.1 body during a Read waits on a
+	// mutex to drain it, which stops a bubble's clock. It drains no connection that is to close.
+	_, inMemory := r.Context().Value(http.LocalAddrContextKey).(memoryAddr)
+	if inMemory && r.ProtoMajor == 1 && version.Compare(runtime.Version(), "go1.27") >= 0 {
+		w.Header().Set("Connection", "close")
+	}
+	return &pacedWriter{w, allowed, refill}
 }
 
 func (w *pacedWriter) Write(p []byte) (int, error) {
