@@ -51,6 +51,7 @@ func Example_configFile() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	defer rdb.Close() //nolint:errcheck // the program ends
 	fmt.Println(routes["api.example.com"])
 	// Output:
 	// RateLimit{Name: "payments", PerSecond: 100, Burst: 100, MaxWait: 30s, Store: keelredis("keel"), LocalPerSecond: 2}

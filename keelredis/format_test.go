@@ -132,6 +132,45 @@ func FuzzValuesThatCannotBeReadAreMisses(f *testing.F) {
 	})
 }
 
+// A liar answers each script with its words, in place of Redis.
+type liar struct {
+	wire
+	words []any
+}
+
+func (l *liar) ProcessHook(redis.ProcessHook) redis.ProcessHook {
+	return func(_ context.Context, cmd redis.Cmder) error {
+		cmd.(*redis.Cmd).SetVal(l.words)
+		return nil
+	}
+}
+
+func FuzzAnAnswerIsReadOrRefused(f *testing.F) {
+	for _, seed := range []string{"", "1,2.5,3,1,receipt", "1,NaN,3,1,receipt", "1,1e300,3,1,", "1,2,3,key 4"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		client, answers := redis.NewClient(&redis.Options{Addr: "127.0.0.1:1"}), new(liar)
+		defer client.Close() //nolint:errcheck // it never connects
+		for word := range strings.SplitSeq(text, ",") {
+			answers.words = append(answers.words, word)
+		}
+		client.AddHook(answers)
+		store := keelredis.New(client)
+
+		if grant, err := store.TakeTokens(t.Context(), keel.TokenClaim{}); err == nil {
+			assert.GreaterOrEqual(t, len(answers.words), 5)
+			assert.InDelta(t, 0, grant.Balance, 1<<53)
+		}
+		if _, err := store.ExchangePauses(t.Context(), "", nil); err == nil {
+			assert.Zero(t, len(answers.words)%2)
+		}
+		if _, err := store.ExchangeCircuits(t.Context(), keel.CircuitReport{}); err == nil {
+			assert.Zero(t, len(strings.Fields(answers.words[3].(string)))%3)
+		}
+	})
+}
+
 func TestBadSettingsAreNamed(t *testing.T) {
 	var client *redis.Client
 	store := keelredis.New(client)

@@ -243,6 +243,17 @@ func TestAPauseReachesAllWithTheSameCredential(t *testing.T) {
 	}
 }
 
+func TestALongerPauseReplacesAShorterOne(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		store, _ := f.store()
+		for _, c := range []struct{ told, want time.Duration }{{5 * sec, 5 * sec}, {sec, 5 * sec}, {time.Hour, time.Hour}} {
+			pauses, err := store.ExchangePauses(t.Context(), "", map[string]time.Duration{"0a": c.told})
+			require.NoError(t, err)
+			assert.Equal(t, map[string]time.Duration{"0a": c.want}, pauses)
+		}
+	})
+}
+
 func TestAPauseHoldsCallsThatWereWaitingForTokens(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		a := f.limited(&keel.RateLimit{PerSecond: 1, FollowServer: true})

@@ -110,6 +110,7 @@ func (s *server) freeze() (thaw func()) {
 
 // client returns a client with go-redis's default options.
 func (s *server) client(tb testing.TB) *redis.Client {
+	tb.Helper()
 	client := redis.NewClient(&redis.Options{Addr: s.addr})
 	tb.Cleanup(func() { _ = client.Close() })
 	return client

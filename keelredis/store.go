@@ -4,9 +4,9 @@
 //	store := keelredis.New(redis.NewClient(&redis.Options{Addr: "redis:6379"}))
 //	limit := &keel.RateLimit{Name: "payments", PerSecond: 100, Store: store}
 //
-// Redis never becomes the outage. Whatever the client's timeouts and retries, one
-// call waits at most 50 ms for it. Later calls go by their process's own state
-// without waiting, until Redis is back.
+// Redis never becomes the outage. Whatever the client's timeouts and retries, a
+// call waits at most 50 ms for an answer that does not come. Later calls go by
+// their process's own state without waiting, until Redis is back.
 //
 // docs/fleets.md describes the keys and their costs.
 package keelredis
