@@ -309,6 +309,7 @@ func TestBreakerHold(t *testing.T) {
 		began := time.Now()
 		r.calls(4, reply(503))
 		assert.Equal(t, 3*sec, time.Since(began))
+		assert.Equal(t, 500*ms, get(r.client, api).took, "to the end of the hold")
 		got = get(r.client, api)
 		require.ErrorIs(t, got.err, keel.ErrCircuitOpen, "a failed probe does not renew the hold")
 		assert.Zero(t, got.took)

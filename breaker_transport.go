@@ -1,8 +1,6 @@
 package keel
 
 import (
-	"cmp"
-	"errors"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -132,9 +130,12 @@ func (t *breakerTransport) Serve(c call.Call) (*http.Response, error) {
 	t.stayInTouch(all)
 	entry := all.Enter(&t.rules, t.settings.Key.of(c.Req), t.shared)
 	defer entry.Unpin()
-	ticket, err := t.admit(c, entry)
-	if err != nil {
-		return nil, err
+	ticket, closed := entry.Value.Pass()
+	if !closed {
+		var err error
+		if ticket, err = t.admit(c, entry); err != nil {
+			return nil, err
+		}
 	}
 
 	p := &passage{breaker: t, call: c, entry: entry, ticket: ticket}
@@ -158,106 +159,4 @@ func (t *breakerTransport) Serve(c call.Call) (*http.Response, error) {
 		call.Guard(resp, func() { p.record(outcome, what) })
 	}
 	return resp, err
-}
-
-// admit returns a ticket, holding the call for one while Hold allows.
-func (t *breakerTransport) admit(c call.Call, entry *circuit.Entry) (circuit.Ticket, error) {
-	ticket, refusal := entry.Value.Admit(&t.rules)
-	if refusal == nil {
-		return ticket, nil
-	}
-
-	began := mono.Now()
-	var waited time.Duration
-	var err error
-	for refusal != nil && err == nil {
-		t.announce(c.Req, entry)
-		// An open circuit cannot close before its next probe; a half-open one can at any time.
-		patience := min(refusal.Hold, c.Left())
-		hopeless := patience <= 0 || refusal.State == circuit.Open && refusal.RetryAfter >= patience
-		if hopeless || c.Scope.NoHold || !c.Scope.MayQueue() {
-			err = t.events.refuse(c, State(refusal.State).String(), openError(entry, refusal))
-		} else if _, ended := c.Wait(refusal.Changed, min(refusal.RetryAfter, refusal.Hold)); ended != nil {
-			waited, err = mono.Now().Sub(began), t.events.interrupted(c, ended, openError(entry, refusal))
-		} else {
-			waited = mono.Now().Sub(began)
-			ticket, refusal = entry.Value.Admit(&t.rules)
-		}
-	}
-	t.events.reportWait(c, entry.Name, waited, err)
-	return ticket, err
-}
-
-func openError(entry *circuit.Entry, refusal *circuit.Refusal) *Error {
-	return &Error{
-		Policy: "breaker", Key: entry.Name, Err: ErrCircuitOpen, RetryAfter: refusal.RetryAfter,
-		detail: cmp.Or(refusal.Cause, "isolated until Breaker.Reset"),
-	}
-}
-
-// A passage is one call through a circuit.
-type passage struct {
-	call.Hold
-	breaker *breakerTransport
-	call    call.Call
-	entry   *circuit.Entry
-	ticket  circuit.Ticket
-	began   mono.Instant // zero unless the time matters
-}
-
-// judge returns what an outcome says about the server, and a failure in words.
-func (p *passage) judge(resp *http.Response, err error) (circuit.Outcome, string) {
-	if err != nil {
-		return p.judgeError(err, Transient(nil, nil, err))
-	}
-	s, throttled := p.breaker.settings, resp.StatusCode == http.StatusTooManyRequests
-	switch {
-	case s.When.askOrTransient(p.call, resp, nil) && (s.When != nil || !throttled):
-		return circuit.Failure, wordsFor(resp, nil)
-	case throttled || s.When != nil && p.call.Cancelled():
-		return circuit.Neutral, ""
-	case s.SlowCall > 0 && mono.Now().Sub(p.began) > s.SlowCall:
-		return circuit.Failure, "a slow answer (Breaker.SlowCall)"
-	}
-	return circuit.Success, ""
-}
-
-// fairChance is how long a server must have had before a caller's deadline counts
-// against it. Otherwise one impatient caller could open the circuit for all.
-const fairChance = time.Second
-
-func (p *passage) judgeError(err error, failed bool) (circuit.Outcome, string) {
-	if p.call.Ended() {
-		if p.call.Cancelled() || mono.Now().Sub(p.began) < fairChance || heldBelow(err) {
-			return circuit.Neutral, ""
-		}
-		failed = true
-	}
-	if when := p.breaker.settings.When; when != nil {
-		failed = when.ask(p.call, nil, err)
-	}
-	if !failed {
-		return circuit.Neutral, ""
-	}
-	return circuit.Failure, wordsFor(nil, err)
-}
-
-// heldBelow reports whether a call ended in another policy's queue, unseen by the server.
-func heldBelow(err error) bool {
-	e, ok := errors.AsType[*Error](err)
-	return ok && IsRefusal(e.last) || IsRefusal(err)
-}
-
-// Release implements call.Releaser: the body has ended.
-func (p *passage) Release(readErr error) {
-	if readErr == nil {
-		p.record(circuit.Success, "")
-	} else {
-		p.record(p.judgeError(readErr, true))
-	}
-}
-
-func (p *passage) record(outcome circuit.Outcome, what string) {
-	p.entry.Value.Record(&p.breaker.rules, p.ticket, outcome, what)
-	p.breaker.announce(p.call.Req, p.entry)
 }

@@ -35,7 +35,7 @@ func TestBulkheadQueuesInOrderAndRefusesTheRest(t *testing.T) {
 		}
 		err := (<-calls[9]).err
 		require.ErrorIs(t, err, keel.ErrBulkheadFull)
-		require.ErrorContains(t, err, "3 in flight of 3 (Bulkhead.Limit), 6 queued (Bulkhead.Queue)")
+		require.ErrorContains(t, err, "3 in flight (Bulkhead.Limit) and 6 queued (Bulkhead.Queue)")
 		assert.Equal(t, []int{9, 9, 6, 1}, []int{
 			events.Count(keel.SlotTaken), events.Count(keel.SlotFreed), events.Count(keel.Waited), events.Count(keel.Refused),
 		})

@@ -65,6 +65,7 @@ func (b *Bulkhead) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 		Layer:        call.Over(next),
 		rules:        slots.Rules{Limit: b.Limit, Queue: b.Queue, Adaptive: b.Adaptive},
 		maxWait:      cmp.Or(b.MaxWait, call.Forever),
+		whyFull:      fmt.Sprintf("no room among %d in flight (Bulkhead.Limit) and %d queued (Bulkhead.Queue)", b.Limit, b.Queue),
 		key:          b.Key,
 		compartments: &b.compartments,
 		events:       NewReporter(next, "bulkhead", b.Name),
@@ -75,6 +76,7 @@ type bulkheadTransport struct {
 	call.Layer
 	rules        slots.Rules
 	maxWait      time.Duration
+	whyFull      string
 	key          KeyFunc
 	compartments *state.Cell[compartments]
 	batch        later.Batch
@@ -158,14 +160,11 @@ func (t *bulkheadTransport) acquire(c call.Call, entry *compartment) (slots.Slot
 }
 
 func (t *bulkheadTransport) fullError(entry *compartment, load slots.Load) *Error {
-	setting := "Bulkhead.Limit"
+	detail := t.whyFull
 	if load.Limit != t.rules.Limit {
-		setting = "Bulkhead.Adaptive"
+		detail = "the host is at the capacity that was found for it (Bulkhead.Adaptive)"
 	}
-	return &Error{
-		Policy: "bulkhead", Key: entry.Name, Err: ErrBulkheadFull,
-		detail: fmt.Sprintf("%d in flight of %d (%s), %d queued (Bulkhead.Queue)", load.InFlight, load.Limit, setting, load.Queued),
-	}
+	return &Error{Policy: "bulkhead", Key: entry.Name, Err: ErrBulkheadFull, detail: detail}
 }
 
 // learn tells an adaptive compartment how a call went. Both resp and err are nil after a panic.

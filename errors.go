@@ -112,6 +112,9 @@ func (e *Error) RetryableError() bool { return !IsRefusal(e) }
 // IsRefusal reports whether err says that a Breaker, Bulkhead or RateLimit did
 // not pass the request on.
 func IsRefusal(err error) bool {
+	if err == nil {
+		return false
+	}
 	cause := causeOf(err)
 	return errors.Is(cause, ErrCircuitOpen) || errors.Is(cause, ErrBulkheadFull) || errors.Is(cause, ErrRateLimited)
 }

@@ -36,11 +36,11 @@ func storeKey(key string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-func (t *rateLimitTransport) takeSharedToken(c call.Call, key table.Key, maxWait time.Duration) pace.Result {
+func (t *rateLimitTransport) takeSharedToken(c call.Call, key table.Key, maxWait time.Duration) error {
 	entry := t.limits.Get().fleet.buckets.Pin(key)
 	defer entry.Unpin()
 	terms := pace.Terms{Rate: t.rate, Alone: t.settings.LocalPerSecond}
-	return entry.Value.Pass(c, storedBucket{t, entry.Name}, terms, maxWait)
+	return t.verdict(c, entry.Name, "rate", entry.Value.Pass(c, storedBucket{t, entry.Name}, terms, maxWait))
 }
 
 // A storedBucket is one key's bucket in the Store.
@@ -69,11 +69,11 @@ func (b storedBucket) Take(want pace.Claim) (pace.Grant, error) {
 	return pace.Grant{Count: grant.Count, Balance: grant.Balance, Members: grant.Members, Return: giveBack}, err
 }
 
-// heedFleet applies any pause that the fleet knows of to a tenant's quota, and
-// reports whether there is one. After an idle time, it waits briefly for the news.
-func (t *rateLimitTransport) heedFleet(c call.Call, key table.Key, tenant *table.Entry[quotaLine]) bool {
+// heedFleet applies any pause that the fleet knows of to a tenant's quota.
+// After an idle time, it waits briefly for the news.
+func (t *rateLimitTransport) heedFleet(c call.Call, key table.Key, tenant *table.Entry[quotaLine]) {
 	if t.settings.Store == nil {
-		return false
+		return
 	}
 	f := &t.limits.Get().fleet
 	if first := f.use(t); first != nil && !f.away.Load() {
@@ -89,7 +89,6 @@ func (t *rateLimitTransport) heedFleet(c call.Call, key table.Key, tenant *table
 	if pause > 0 && tenant.Value.Pause(pause) && pause > samePause { // not the echo of one just ended
 		t.events.reportOutcome(c, nil, nil, Event{Kind: QuotaPaused, Reason: "fleet", Key: key.String(), Duration: pause})
 	}
-	return pause > 0
 }
 
 func (f *rateFleet) pauseOf(tenant string) time.Duration {

@@ -233,3 +233,13 @@ func TestFollowServerDoesNotCountWhatWasNotSent(t *testing.T) {
 		assert.Equal(t, 200, get(client, api).status)
 	})
 }
+
+func TestFollowServerStopsThoseWhoWereWaitingForAToken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := stubOf(after(500*ms, reply(503, "Retry-After", "5")), reply(200))
+		client := over(t, base, &keel.RateLimit{FollowServer: true, PerSecond: 1})
+		go get(client, api)
+		synctest.Wait()
+		assert.Equal(t, 5500*ms, get(client, api).took)
+	})
+}

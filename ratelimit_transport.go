@@ -1,16 +1,12 @@
 package keel
 
 import (
-	"cmp"
-	"encoding/hex"
 	"fmt"
 	"math"
 	"net/http"
 	"time"
 
 	"github.com/keel/keel/internal/call"
-	"github.com/keel/keel/internal/credential"
-	"github.com/keel/keel/internal/mono"
 	"github.com/keel/keel/internal/pace"
 	"github.com/keel/keel/internal/settings"
 	"github.com/keel/keel/internal/state"
@@ -141,76 +137,21 @@ func (t *rateLimitTransport) takeToken(c call.Call, key table.Key, maxWait time.
 		return nil
 	}
 	if t.settings.Store != nil {
-		return t.verdict(c, key, "rate", t.takeSharedToken(c, key, maxWait))
+		return t.takeSharedToken(c, key, maxWait)
 	}
 	entry := t.limits.Get().buckets.Pin(key)
 	defer entry.Unpin()
 	entry.Value.Set(t.rate)
-	return t.verdict(c, key, "rate", entry.Value.Pass(c, &entry.Value.Bucket, maxWait))
-}
-
-// follow sends a call within its tenant's quota, and learns from the answer.
-func (t *rateLimitTransport) follow(c call.Call, key table.Key, maxWait time.Duration) (resp *http.Response, err error) {
-	tenant := t.limits.Get().quotas.Pin(tenantKey(key, c.Req))
-	defer tenant.Unpin()
-	t.heedFleet(c, key, tenant)
-	for began, left := mono.Now(), maxWait; ; left = maxWait - mono.Now().Sub(began) {
-		if admitted, err := t.admit(c, key, tenant, left); admitted {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-	}
-
-	sentAt := mono.Now()
-	defer func() {
-		if IsRefusal(err) {
-			tenant.Value.Unsent()
-			return
-		}
-		pause, reason := tenant.Value.Answer(sentAt, resp)
-		t.sharePause(tenant)
-		if pause > 0 {
-			t.events.reportOutcome(c, resp, nil, Event{Kind: QuotaPaused, Reason: reason, Key: key.String(), Duration: pause})
-		}
-	}()
-	return t.Next.Serve(c)
-}
-
-// admit waits for the tenant's quota first, so that a tenant who has none holds up
-// no other in the line for tokens. If the fleet pauses meanwhile, the call is not
-// admitted, and there is no error.
-func (t *rateLimitTransport) admit(c call.Call, key table.Key, tenant *table.Entry[quotaLine], maxWait time.Duration) (admitted bool, err error) {
-	result := tenant.Value.Pass(c, &tenant.Value.Quota, maxWait)
-	if result.RetryAfter > 0 {
-		return false, t.verdict(c, key, "quota", result)
-	}
-	defer func() {
-		if !admitted {
-			tenant.Value.Unsent()
-		}
-	}()
-	err = cmp.Or(t.verdict(c, key, "quota", result), t.takeToken(c, key, maxWait-result.Waited))
-	return err == nil && !t.heedFleet(c, key, tenant), err
-}
-
-// tenantKey narrows key to req's credentials, by a digest of them.
-func tenantKey(key table.Key, req *http.Request) table.Key {
-	tenant := credential.Tenant(req)
-	if tenant == (credential.Print{}) {
-		return key
-	}
-	return table.Named(key.String() + " #" + hex.EncodeToString(tenant[:8]))
+	return t.verdict(c, entry.Name, "rate", entry.Value.Pass(c, &entry.Value.Bucket, maxWait))
 }
 
 // verdict reports a call's time in a line, and returns its error if it did not pass.
-func (t *rateLimitTransport) verdict(c call.Call, key table.Key, reason string, result pace.Result) (err error) {
+func (t *rateLimitTransport) verdict(c call.Call, key, reason string, result pace.Result) (err error) {
 	if result == (pace.Result{}) {
 		return nil
 	}
-	name := key.String()
 	if result.RetryAfter > 0 {
-		limited := &Error{Policy: "ratelimit", Key: name, Err: ErrRateLimited, RetryAfter: result.RetryAfter}
+		limited := &Error{Policy: "ratelimit", Key: key, Err: ErrRateLimited, RetryAfter: result.RetryAfter}
 		if limited.detail = "no turn in time (RateLimit.PerSecond, RateLimit.MaxWait)"; reason == "quota" {
 			limited.detail = "the server's quota allows no call in time (RateLimit.FollowServer, RateLimit.MaxWait)"
 		}
@@ -220,7 +161,7 @@ func (t *rateLimitTransport) verdict(c call.Call, key table.Key, reason string, 
 			err = t.events.refuse(c, reason, limited)
 		}
 	}
-	t.events.reportWait(c, name, result.Waited, err)
+	t.events.reportWait(c, key, result.Waited, err)
 	return err
 }
 

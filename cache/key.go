@@ -46,10 +46,14 @@ func (k key) narrowed(by digest) key {
 
 // partitionOf digests a list of credential headers. An entry that was stored
 // while a header did not count as a credential must not be found once it does.
-func partitionOf(names []string) digest {
+func partitionOf(policy string, names []string) digest {
 	sorted := strings.Fields(strings.ToLower(strings.Join(names, " ")))
 	slices.Sort(sorted)
-	return sha256.Sum256([]byte(strings.Join(slices.Compact(sorted), " ")))
+	text := strings.Join(slices.Compact(sorted), " ")
+	if policy != "" {
+		text += "\n" + policy
+	}
+	return sha256.Sum256([]byte(text))
 }
 
 func resourceOf(u *url.URL) digest { return sha256.Sum256(appendURL(make([]byte, 0, 256), u)) }

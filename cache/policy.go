@@ -35,7 +35,7 @@ const (
 // credentials that are added further down, and stops caching for an origin
 // once it sees that happen.
 type Policy struct {
-	// Name tells this cache from others in events and reloads. It may be empty.
+	// Name tells this cache from others in events, in reloads and in a Store. It may be empty.
 	Name string
 
 	// MaxBytes bounds the memory that entries take, with their keys, headers and
@@ -96,7 +96,7 @@ func (p *Policy) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 		policy:    frozen,
 		state:     &p.state,
 		events:    keel.NewReporter(next, "cache", p.Name),
-		partition: partitionOf(frozen.CredentialHeaders),
+		partition: partitionOf(frozen.Name, frozen.CredentialHeaders),
 		personal:  newSet[origin](),
 	}, nil
 }

@@ -84,27 +84,33 @@ type Change struct {
 	Reason   string
 }
 
-// Admit returns a Ticket, which must go to Record at most once, or a Refusal.
-func (c *Circuit) Admit(r *Rules) (Ticket, *Refusal) {
-	if gate := c.gate.Load(); gate%2 == 0 {
-		return Ticket{gate: gate}, nil
-	}
+// Pass returns a Ticket if the circuit is closed. It takes no lock. A Ticket must
+// go to Record at most once.
+func (c *Circuit) Pass() (Ticket, bool) {
+	gate := c.gate.Load()
+	return Ticket{gate: gate}, gate%2 == 0
+}
 
+// Admit is Pass for a circuit in any state. If it gives no Ticket, it fills in why.
+func (c *Circuit) Admit(r *Rules, why *Refusal) (Ticket, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch c.state {
 	case Closed:
-		return Ticket{gate: c.gate.Load()}, nil
+		return c.Pass()
 	case Isolated:
-		return Ticket{}, &Refusal{State: Isolated}
+		*why = Refusal{State: Isolated}
+		return Ticket{}, false
 	}
 	now := mono.Now()
-	p := c.recovery.admit(r, now)
-	c.follow()
-	if p == nil {
-		return Ticket{}, c.recovery.refusal(r, c.state, now)
+	if c.state != Open || now >= c.recovery.reopens {
+		p := c.recovery.admit(r, now)
+		if c.follow(); p != nil {
+			return Ticket{probe: p}, true
+		}
 	}
-	return Ticket{probe: p}, nil
+	*why = c.recovery.refusal(r, c.state, now)
+	return Ticket{}, false
 }
 
 // Record counts a call's outcome. For a Failure, what describes it.

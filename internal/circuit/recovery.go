@@ -112,12 +112,12 @@ func (rec *recovery) record(r *Rules, p *probe, outcome Outcome) {
 	}
 }
 
-func (rec *recovery) refusal(r *Rules, state State, now mono.Instant) *Refusal {
+func (rec *recovery) refusal(r *Rules, state State, now mono.Instant) Refusal {
 	next := rec.reopens
 	if len(rec.probes) > 0 {
 		next = rec.probes[0].expires
 	}
-	refusal := &Refusal{
+	refusal := Refusal{
 		State: state, Cause: rec.cause,
 		RetryAfter: max(1, next.Sub(now)), Hold: max(0, rec.tripped.Add(r.Hold).Sub(now)),
 	}

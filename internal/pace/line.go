@@ -43,8 +43,8 @@ func (l *Line) Waiting() int { return int(l.waiting.Load()) }
 // Pass gets c a permit within maxWait. It gives up as soon as that is seen to be impossible.
 func (l *Line) Pass(c call.Call, s Supply, maxWait time.Duration) Result {
 	if l.Waiting() == 0 {
-		if wait, _ := s.Take(); wait == 0 {
-			return Result{}
+		if wait, _ := s.Take(); wait == 0 || maxWait <= 0 {
+			return Result{RetryAfter: wait}
 		}
 	}
 
