@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,12 +49,21 @@ func haveRedis(tb testing.TB) bool {
 	return err == nil
 }
 
+var portsGiven atomic.Int32
+
+// freePort never returns a port twice, nor one that the system might give to
+// another socket before Redis has bound it.
 func freePort(tb testing.TB) string {
 	tb.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(tb, err)
-	require.NoError(tb, l.Close())
-	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+	for range 100 {
+		port := strconv.Itoa(10_000 + (os.Getpid()*100+int(portsGiven.Add(1)))%10_000)
+		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			require.NoError(tb, l.Close())
+			return port
+		}
+	}
+	tb.Fatal("found no free port")
+	return ""
 }
 
 func startRedis(tb testing.TB, args ...string) *server {
