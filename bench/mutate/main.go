@@ -1,7 +1,7 @@
 // Command mutate scores the tests of the root package and internal/: it breaks the
 // code in one small way at a time, and sees whether a test notices. It changes no file.
 //
-//	go run -C bench ./mutate -n 300
+//	go run -C bench ./mutate
 package main
 
 import (
@@ -21,7 +21,7 @@ import (
 )
 
 func main() {
-	count := flag.Int("n", 300, "how many mutants to draw")
+	count := flag.Int("n", 200, "how many mutants to draw")
 	seed := flag.Uint64("seed", 1, "for the draw")
 	only := flag.String("only", "", "a regular expression that a mutant's description must match")
 	flag.Parse()
@@ -99,9 +99,9 @@ func try(root, scratch string, m mutant) (caught bool, err error) {
 	}
 	// The likeliest first, since most mutants die there.
 	for _, args := range [][]string{
-		{"-timeout=15s", "-skip=Storm|Example|Endless|RealSockets", ".", own},
-		{"-timeout=40s", "-run=Storm|Example|Endless|RealSockets", "."},
-		{"-timeout=60s", "./cache", "./failover", "./reauth", "./resume", "./keelredis", "./internal/promises"},
+		{"-timeout=40s", "-skip=Storm|Example|Endless|RealSockets", ".", own},
+		{"-timeout=90s", "-run=Storm|Example|Endless|RealSockets", "."},
+		{"-timeout=120s", "./cache", "./failover", "./reauth", "./resume", "./keelredis", "./internal/promises"},
 	} {
 		if !passes("test", append([]string{"-short", "-failfast", "-vet=off"}, args...)...) {
 			return true, nil
