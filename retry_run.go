@@ -15,6 +15,10 @@ import (
 	"github.com/keel/keel/internal/upload"
 )
 
+// longestDrain is the most of a wait that a failed response may spend arriving,
+// with its connection and its slot.
+const longestDrain = 2 * time.Second
+
 // A retryRun is a call from its first failure on.
 type retryRun struct {
 	*retryTransport
@@ -73,7 +77,7 @@ func (r *retryRun) finish() (*http.Response, error) {
 func (r *retryRun) pause(wait time.Duration, cleared bool) (declined string, err error) {
 	until := mono.Now().Add(wait)
 	if r.resp != nil {
-		r.kept, r.unread = r.resp, replay.Keep(r.resp, max(wait, replay.DrainTime))
+		r.kept, r.unread = r.resp, replay.Keep(r.resp, max(replay.DrainTime, min(wait, longestDrain)))
 	} else if r.lastErr == nil || !IsRefusal(r.err) {
 		r.lastErr = r.err
 	}

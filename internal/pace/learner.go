@@ -117,17 +117,24 @@ func (l *learner) throttled(sentAt, now mono.Instant, asked time.Duration) time.
 }
 
 func (l *learner) beginPause(sentAt, now mono.Instant) {
-	switch failed := l.rateAt(now); {
-	case !l.servedSince && l.guess > 0: // the last pause was too short
+	if !l.servedSince && l.guess > 0 { // the last pause was too short
 		l.guess = min(l.guess*3/2, longestGuess)
-	case failed == 0:
-		l.guess, l.floor, l.ceiling, l.trust = firstPause, 0, math.Inf(1), trustInEstimate
-	case failed > 1.01*l.rate && failed < 2*l.rate: // it crept over the limit, which is just below
-		l.guess, l.floor, l.ceiling, l.trust = firstPause, 0.92*failed, 0.95*failed, trustInTested
-	default:
-		l.guess, l.floor, l.ceiling, l.trust = firstPause, l.rate/2, 0.95*failed, trustInEstimate
+	} else {
+		l.guess = firstPause
+		l.bound(l.rateAt(now))
 	}
 	l.blockedAt, l.throttledAt, l.servedSince = sentAt, now, false
+}
+
+// bound limits the next rate by the one that has just failed, if calls were paced.
+func (l *learner) bound(failed float64) {
+	l.floor, l.ceiling, l.trust = l.rate/2, 0.95*failed, trustInEstimate
+	switch {
+	case failed == 0:
+		l.ceiling = math.Inf(1)
+	case failed > 1.01*l.rate && failed < 2*l.rate: // it crept over the limit, which is just below
+		l.floor, l.trust = 0.92*failed, trustInTested
+	}
 }
 
 // bearable returns the best rate of accepted calls from any mark to end.
