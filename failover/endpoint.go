@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keel/keel/internal/credential"
 	"github.com/keel/keel/internal/settings"
 	"github.com/keel/keel/internal/table"
 )
@@ -62,32 +63,12 @@ func parseEndpoints(texts []string, check *settings.Check) endpoints {
 }
 
 func parseEndpoint(text string) (e *endpoint, problem string) {
-	u, err := url.Parse(text)
-	if err != nil {
-		return nil, "is not a URL"
+	u, problem := credential.ParseRecipient(text)
+	if u == nil {
+		return nil, problem
 	}
-	origin := table.Origin(u)
-	switch host, _, ok := origin.HostPort(); {
-	case !ok || host == "":
-		return nil, "must be http:// or https://, a host, and a valid port if any"
-	case u.User != nil:
-		return nil, "cannot have userinfo: put credentials on the request"
-	case strings.ContainsAny(text, "?#"):
-		return nil, "cannot have a query or a fragment"
-	}
-	prefix := strings.TrimRight(u.EscapedPath(), "/")
+	origin, prefix := table.Origin(u), strings.TrimRight(u.EscapedPath(), "/")
 	return &endpoint{base: base{origin, prefix}, url: u, eventKey: origin.String()}, ""
-}
-
-// printable returns texts without those that could hold a secret.
-func printable(texts []string) []string {
-	shown := slices.Clone(texts)
-	for i, text := range shown {
-		if e, _ := parseEndpoint(text); e == nil {
-			shown[i] = "(invalid)"
-		}
-	}
-	return shown
 }
 
 // match returns the most specific endpoint that u is under, or nil.

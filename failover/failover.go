@@ -8,6 +8,7 @@ import (
 
 	"github.com/keel/keel"
 	"github.com/keel/keel/internal/call"
+	"github.com/keel/keel/internal/credential"
 	"github.com/keel/keel/internal/neterr"
 	"github.com/keel/keel/internal/settings"
 	"github.com/keel/keel/internal/state"
@@ -58,7 +59,7 @@ func (p *Policy) effective() *Policy { return settings.Copy(&Policy{AvoidFor: ti
 // String returns the effective settings.
 func (p *Policy) String() string {
 	shown := p.effective()
-	shown.Endpoints = printable(p.Endpoints)
+	shown.Endpoints = credential.Printable(p.Endpoints, credential.ParseRecipient)
 	return settings.Describe("failover.Policy", shown)
 }
 

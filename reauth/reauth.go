@@ -10,12 +10,12 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/keel/keel"
 	"github.com/keel/keel/internal/call"
+	"github.com/keel/keel/internal/credential"
 	"github.com/keel/keel/internal/replay"
 	"github.com/keel/keel/internal/settings"
 	"github.com/keel/keel/internal/state"
@@ -65,12 +65,7 @@ func (p *Policy) effective() *Policy { return settings.Copy(&Policy{Timeout: 30 
 // String returns the effective settings.
 func (p *Policy) String() string {
 	shown := p.effective()
-	shown.Origins = slices.Clone(p.Origins)
-	for i, text := range shown.Origins {
-		if _, ok := parseOrigin(text); !ok {
-			shown.Origins[i] = "(invalid)" // it may hold a secret
-		}
-	}
+	shown.Origins = credential.Printable(p.Origins, parseOrigin)
 	return settings.Describe("reauth.Policy", shown)
 }
 
@@ -80,10 +75,9 @@ func (p *Policy) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 	check.That(len(p.Origins) > 0, "Origins", "is empty, but must list where the token may go")
 	origins := make(map[table.Key]bool, len(p.Origins))
 	for i, text := range p.Origins {
-		origin, ok := parseOrigin(text)
-		check.That(ok, "Origins", fmt.Sprintf(
-			"entry %d must be like https://api.example.com:8443, with no userinfo, wildcard, path or query", i+1))
-		origins[origin] = true
+		u, problem := parseOrigin(text)
+		check.That(problem == "", "Origins", fmt.Sprintf("entry %d %s", i+1, problem))
+		origins[table.Origin(u)] = true
 	}
 	check.That(p.Token != nil, "Token", "is nil")
 	check.Duration("Timeout", p.Timeout)
@@ -104,14 +98,11 @@ func (p *Policy) Wrap(next http.RoundTripper) (http.RoundTripper, error) {
 	}, nil
 }
 
-func parseOrigin(text string) (table.Key, bool) {
-	u, err := url.Parse(text)
-	if err != nil {
-		return table.Key{}, false
+func parseOrigin(text string) (u *url.URL, problem string) {
+	if u, problem = credential.ParseRecipient(text); u != nil && u.Path != "" && u.Path != "/" {
+		return nil, "cannot have a path"
 	}
-	origin := table.Origin(u)
-	host, _, ok := origin.HostPort()
-	return origin, ok && host != "" && (u.Path == "" || u.Path == "/") && !strings.ContainsAny(text, "@*?#")
+	return u, problem
 }
 
 type transport struct {
