@@ -68,7 +68,7 @@ func (k *keeper) settle(t *token, err error) {
 		k.retryAt = time.Now().Add(k.pauses.Next())
 		return
 	}
-	if k.current != nil && k.current.rejected {
+	if k.current != nil && k.current.rejected && !k.current.accepted.Load() {
 		t.trialEnds = time.Now().Add(grace)
 	}
 	k.current, k.retryAt, k.pauses = t, time.Time{}, nil

@@ -123,6 +123,20 @@ func TestThe401IsKeptWhenRenewalFails(t *testing.T) {
 	})
 }
 
+func TestATokenRevokedTwiceInARowFailsOnlyOneCall(t *testing.T) {
+	inMemory(t, func(t *testing.T, a *api) {
+		require.Equal(t, "t1", a.get())
+		a.revoked.Store(2)
+		assert.Equal(t, []string{"denied", "t3"}, []string{a.get(), a.get()})
+
+		a.revoked.Store(100)
+		for range 20 {
+			require.Equal(t, "denied", a.get())
+		}
+		assert.EqualValues(t, 5, a.issued.Load(), "after two that were never accepted, it pauses")
+	})
+}
+
 func TestTheRenewalOutlivesItsFirstCaller(t *testing.T) {
 	inMemory(t, func(t *testing.T, a *api) {
 		a.before = takes(10 * time.Second)

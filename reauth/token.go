@@ -16,7 +16,7 @@ const (
 	safetyMargin = 10 * time.Second
 
 	// grace is how long a token is kept when another would fare no better: it came
-	// already expired by our clock, or it replaced a rejected one and is rejected too.
+	// already expired by our clock, or the server has accepted neither it nor the last.
 	grace = time.Second
 )
 
