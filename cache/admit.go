@@ -94,11 +94,15 @@ func variedBelow(asked *http.Request, resp *http.Response) (added, removed bool)
 	return added, removed
 }
 
-// rewritten reports whether a layer below changed the URL in a way that may name
-// a user. A move to another origin, under its own base path, is a failover.
+// rewritten reports whether a layer below changed the URL or Host in a way that may
+// name a user. A move to another origin, under its own base path, is a failover.
 func rewritten(asked, sent *http.Request) bool {
-	return sent.URL != nil && (sent.URL.RawQuery != asked.URL.RawQuery ||
-		sent.URL.Path != asked.URL.Path && table.Origin(sent.URL) == table.Origin(asked.URL))
+	if sent.URL == nil {
+		return false
+	}
+	return sent.URL.RawQuery != asked.URL.RawQuery ||
+		sent.URL.Path != asked.URL.Path && table.Origin(sent.URL) == table.Origin(asked.URL) ||
+		!slices.Contains([]string{"", asked.Host, asked.URL.Host, sent.URL.Host}, sent.Host)
 }
 
 // whole reports whether a status speaks of the resource, and not of a request's

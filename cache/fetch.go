@@ -14,7 +14,7 @@ const (
 	// Followers wait this long for a flight's headers, and then start another.
 	headerPatience = 10 * time.Second
 	// They wait this long for its body, and then fetch for themselves: it may never
-	// end. A body of declared length gets as long again after each read, up to
+	// end. A body that is finite gets as long again after each read, up to
 	// headerPatience in all.
 	bodyPatience = 750 * time.Millisecond
 	// refreshTimeout bounds a background refresh, which has no caller to do so.

@@ -38,7 +38,7 @@ type flight struct {
 type outcome struct {
 	entry  *entry // answer from this
 	alone  bool   // fetch for yourself
-	failed bool   // a transient failure or a refusal: a stale entry may stand in
+	failed bool   // an error or a transient status: a stale entry may stand in
 	status int    // of that failure
 }
 

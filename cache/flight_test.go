@@ -1,9 +1,11 @@
 package cache_test
 
 import (
+	"compress/gzip"
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"runtime"
@@ -27,6 +29,7 @@ func TestConcurrentMissesShareOneFetch(t *testing.T) {
 		"slower than its life":  httptestutil.Delay(5*time.Second, ok("body", "Cache-Control: max-age=1")),
 		"late body":             httptestutil.LateBody(500*time.Millisecond, ok("body", forAMinute)),
 		"slow body with length": httptestutil.DripBody(1, 500*time.Millisecond, ok("body", forAMinute, "Content-Length: 4")),
+		"slow body with ETag":   httptestutil.DripBody(1, 500*time.Millisecond, ok("body", forAMinute, `ETag: "a"`)),
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachProtocol(t, func(t *testing.T, r *rig) {
@@ -38,6 +41,24 @@ func TestConcurrentMissesShareOneFetch(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASlowDecodedBodyWithALengthIsShared(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		var packed strings.Builder
+		w := gzip.NewWriter(&packed)
+		for range 20 {
+			_, _ = io.WriteString(w, "x")
+			require.NoError(t, w.Flush())
+		}
+		require.NoError(t, w.Close())
+		r.Script(httptestutil.DripBody(20, 200*time.Millisecond,
+			ok(packed.String(), forAMinute, "Content-Encoding: gzip", "Content-Length: "+strconv.Itoa(packed.Len()))))
+		for _, a := range together(10, func(int) answer { return r.get() }) {
+			assert.Equal(t, strings.Repeat("x", 20), a.body)
+		}
+		assert.Equal(t, 1, r.Count())
+	})
 }
 
 func TestABurstOnRealSocketsSendsOneRequest(t *testing.T) {
@@ -199,6 +220,32 @@ func TestOneFailedFetchLetsAllItsCallersUseTheStaleEntry(t *testing.T) {
 		}
 		assert.Equal(t, 2, r.Count())
 	})
+}
+
+func TestAStaleEntryStandsInForErrorsThatNoRetryWouldMend(t *testing.T) {
+	for _, failure := range []error{errors.New("origin is down"), &net.DNSError{IsNotFound: true}} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			policy := &cache.Policy{StaleIfError: time.Hour}
+			r.use(policy)
+			r.Script(ok("good"))
+			r.get()
+			r.use(policy, keel.PolicyFunc(func(*http.Request, http.RoundTripper) (*http.Response, error) {
+				time.Sleep(time.Second)
+				return nil, failure
+			}))
+			start := time.Now()
+			for _, a := range together(5, func(int) answer { return r.get() }) {
+				assert.Equal(t, "good", a.body)
+			}
+			assert.Equal(t, time.Second, time.Since(start), "one fetch fails for all")
+
+			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+			defer cancel()
+			assert.ErrorIs(t, r.try(ctx, "GET", "/").err, context.DeadlineExceeded, "a call that has ended gets no answer")
+			time.Sleep(time.Hour)
+			assert.ErrorIs(t, r.try(t.Context(), "GET", "/").err, failure)
+		})
+	}
 }
 
 type panicReader struct{}

@@ -55,7 +55,7 @@ type Policy struct {
 	Until func(now time.Time) time.Time
 
 	// StaleIfError is how long after its expiry a successful response may stand in
-	// for a transient failure or a refusal, unless it is marked must-revalidate or
+	// for any error or a transient status, unless it is marked must-revalidate or
 	// no-cache. Zero leaves that to the stale-if-error directive.
 	StaleIfError time.Duration
 

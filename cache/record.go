@@ -27,7 +27,7 @@ func (x *fetch) record(resp *http.Response, e *entry) {
 
 	x.body = newRecording(resp, x.flight)
 	x.deliver(result{resp: x.body.shown})
-	data, end := x.copyBody(resp, x.policy.MaxEntryBytes-e.length())
+	data, end := x.copyBody(resp, x.policy.MaxEntryBytes-e.length(), finite(resp, e))
 	if end == io.EOF {
 		e.trailer = storedFields(resp.Trailer)
 		e.body = data
@@ -47,10 +47,17 @@ func (x *fetch) record(resp *http.Response, e *entry) {
 	x.body.finish(data, end)
 }
 
+// finite reports whether resp shows that its body will end: it has a length, if
+// only one that net/http hid when it decoded the body, or it names a version.
+func finite(resp *http.Response, e *entry) bool {
+	hiddenLength := resp.Uncompressed && resp.ProtoMajor == 1 && len(resp.TransferEncoding) == 0 && !resp.Close
+	return resp.ContentLength > 0 || hiddenLength || e.hasValidator()
+}
+
 // copyBody reads resp's body, and shows the leader all but the last read. end is
 // nil if it stopped for want of room: past limit, or because bodies on their way
 // take MaxBytes between them.
-func (x *fetch) copyBody(resp *http.Response, limit int64) (data []byte, end error) {
+func (x *fetch) copyBody(resp *http.Response, limit int64, willEnd bool) (data []byte, end error) {
 	var reserved int64
 	defer func() { x.memory.recording.Add(-reserved) }()
 	started := time.Now()
@@ -74,7 +81,7 @@ func (x *fetch) copyBody(resp *http.Response, limit int64) (data []byte, end err
 			return data, err
 		}
 		x.body.show(data)
-		if n > 0 && resp.ContentLength > 0 && time.Since(started) < headerPatience {
+		if n > 0 && willEnd && time.Since(started) < headerPatience {
 			x.patience.Reset(bodyPatience)
 		}
 	}

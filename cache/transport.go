@@ -219,9 +219,13 @@ func (t *transport) whyMissed(seen sighting) string {
 	return missStale
 }
 
-// failed reports whether an outcome is one that a stale entry may stand in for.
+// failed reports whether an outcome is one that a stale entry may stand in for. Any
+// error is, while the call lasts: an unknown host is no use to retry, but is an outage.
 func failed(req *http.Request, resp *http.Response, err error) bool {
-	return keel.Transient(req, resp, err) || keel.IsRefusal(err)
+	if err != nil {
+		return !call.Call{Req: req}.Ended()
+	}
+	return keel.Transient(req, resp, nil)
 }
 
 func statusOf(resp *http.Response) int {

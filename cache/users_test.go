@@ -82,6 +82,7 @@ func TestCredentialsAddedBelowDoNotLeak(t *testing.T) {
 		"header in place": perUser(bearer, true),
 		"varied header":   perUser(func(req *http.Request, user string) { req.Header.Set("X-Who", user) }, false),
 		"query":           perUser(func(req *http.Request, user string) { req.URL.RawQuery = user }, false),
+		"host":            perUser(func(req *http.Request, user string) { req.Host = user + ".tenant" }, false),
 		"path":            perUser(func(req *http.Request, user string) { req.URL.Path += user }, false),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -89,6 +90,9 @@ func TestCredentialsAddedBelowDoNotLeak(t *testing.T) {
 				r.use(&cache.Policy{StaleIfError: time.Hour}, below)
 				r.Script(httptestutil.Delay(time.Second, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 					user := req.Header.Get("Authorization") + req.Header.Get("X-Who") + req.URL.RawQuery + req.URL.Path[1:]
+					if tenant, ok := strings.CutSuffix(req.Host, ".tenant"); ok {
+						user = tenant
+					}
 					ok(user, forAMinute, "Vary: X-Who").ServeHTTP(w, req)
 				})))
 				as := func(user string) answer {
