@@ -60,7 +60,7 @@ func ExampleNewChain() {
 		&keel.Timeout{Headers: time.Second}, // inside Retry, so for each attempt
 	).Client()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	show(client.Get(url))
@@ -87,7 +87,7 @@ func ExampleRetry() {
 
 	client, err := keel.NewChain(&keel.Retry{MaxAttempts: 3, Delay: 50 * time.Millisecond}).Client()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	req, _ := http.NewRequest(http.MethodPost, url, strings.NewReader("amount=10"))
@@ -112,7 +112,7 @@ func ExamplePeek() {
 
 	client, err := keel.NewChain(retry).Client()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	show(client.Get(url))
 	// Output: 200 "fine", attempt 2
@@ -125,7 +125,7 @@ func ExampleBreaker() {
 	breaker := &keel.Breaker{ConsecutiveFailures: 2, BreakFor: 30 * time.Second}
 	client, err := keel.NewChain(breaker).Client()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	for range 3 {
@@ -150,7 +150,7 @@ func ExampleTimeout() {
 		&keel.Timeout{Headers: 500 * time.Millisecond, Idle: 5 * time.Second}, // each attempt
 	).Client()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	show(client.Get(url))
@@ -175,7 +175,7 @@ func ExampleBulkhead() {
 
 	client, err := keel.NewChain(&keel.Bulkhead{Limit: 1, Queue: 10, MaxWait: 20 * time.Millisecond}).Client()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	first, err := client.Get(url) // holds the slot until its body ends
@@ -195,7 +195,7 @@ func ExampleRateLimit() {
 		&keel.RateLimit{PerSecond: 50, FollowServer: true}, // inside Retry, so that retries are paced too
 	).Client()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	show(client.Get(url))
@@ -214,7 +214,7 @@ func ExampleHedge() {
 
 	client, err := keel.NewChain(&keel.Hedge{Delay: 200 * time.Millisecond, MaxAttempts: 2}).Client()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	show(client.Get(url))
@@ -227,7 +227,7 @@ func ExampleFallback() {
 
 	client, err := keel.NewChain(&keel.Fallback{Respond: keel.Static(200, "application/json", `[]`)}).Client()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	show(client.Get(url))
