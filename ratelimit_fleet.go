@@ -2,8 +2,6 @@ package keel
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -30,12 +28,6 @@ type rateFleet struct {
 	own   map[string]mono.Instant // the ends of those that a server asked of this member
 }
 
-// storeKey digests a key, which may be a credential.
-func storeKey(key string) string {
-	sum := sha256.Sum256([]byte(key))
-	return hex.EncodeToString(sum[:16])
-}
-
 func (t *rateLimitTransport) takeSharedToken(c call.Call, key table.Key, maxWait time.Duration) error {
 	entry := t.limits.Get().fleet.buckets.Pin(key)
 	defer entry.Unpin()
@@ -53,7 +45,7 @@ type storedBucket struct {
 func (b storedBucket) Take(want pace.Claim) (pace.Grant, error) {
 	fleet, store := &b.limits.Get().fleet, b.settings.Store
 	claim := TokenClaim{
-		Policy: b.settings.Name, Key: storeKey(b.key), Member: fleet.id(),
+		Policy: b.settings.Name, Key: table.FleetID(b.key), Member: fleet.id(),
 		PerSecond: want.PerSecond, Burst: want.Burst, Count: want.Count, Ahead: want.Ahead, Within: want.Within,
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
@@ -97,7 +89,7 @@ func (f *rateFleet) pauseOf(tenant string) time.Duration {
 	if len(f.heard)+len(f.own) == 0 {
 		return 0
 	}
-	id := storeKey(tenant)
+	id := table.FleetID(tenant)
 	return max(f.heard[id], f.own[id]).Sub(mono.Now())
 }
 
@@ -118,7 +110,7 @@ func (t *rateLimitTransport) sharePause(tenant *table.Entry[quotaLine]) {
 		f.own = map[string]mono.Instant{}
 	}
 	if len(f.own) < table.Capacity {
-		f.own[storeKey(tenant.Name)] = mono.Now().Add(pause)
+		f.own[table.FleetID(tenant.Name)] = mono.Now().Add(pause)
 	}
 	f.mu.Unlock()
 	f.hurry(t)

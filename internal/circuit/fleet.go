@@ -68,7 +68,7 @@ func (s *Set) Report(n int) Report {
 			case until <= now && sent.until <= now:
 				delete(s.ballots, e)
 			case len(report.Votes) < n && (until != sent.until || repeats && now.Sub(sent.sentAt) >= repeatEvery):
-				report.Votes[idOf(e.Name)] = max(0, until.Sub(now))
+				report.Votes[table.FleetID(e.Name)] = max(0, until.Sub(now))
 				report.ballots[e] = ballot{until, now}
 			}
 		}

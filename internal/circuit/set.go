@@ -1,8 +1,6 @@
 package circuit
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,13 +34,6 @@ type standing struct {
 	outage   time.Time // when the outage that it knows of began
 }
 
-// idOf returns what a circuit is known by in a fleet: a digest, since a key may be
-// a credential.
-func idOf(name string) string {
-	sum := sha256.Sum256([]byte(name))
-	return hex.EncodeToString(sum[:16])
-}
-
 // Enter returns key's circuit, pinned. shared says that the breaker is in a fleet.
 func (s *Set) Enter(r *Rules, key table.Key, shared bool) *Entry {
 	e := s.Pin(key)
@@ -67,7 +58,7 @@ func (s *Set) Command(r *Rules, keys []table.Key, isolate, shared bool) (entries
 		return s.alignAll(r)
 	}
 	for _, key := range keys {
-		id, needless := idOf(key.String()), !isolate && !s.book.allIsolated()
+		id, needless := table.FleetID(key.String()), !isolate && !s.book.allIsolated()
 		s.book.give(id, isolate)
 		if !needless || s.Find(key) != nil {
 			e := s.Pin(key)
@@ -94,7 +85,7 @@ func (s *Set) alignAll(r *Rules) []*Entry {
 func (s *Set) align(r *Rules, e *Entry) {
 	c, st := &e.Value, &e.Value.standing
 	if st.id == "" {
-		st.id = idOf(e.Name)
+		st.id = table.FleetID(e.Name)
 	}
 	s.obey(e)
 

@@ -2,6 +2,7 @@ package table
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -113,4 +114,11 @@ func (k Key) String() string {
 		text = append(text, k.name...)
 	}
 	return string(strconv.AppendUint(append(text, ':'), uint64(k.port), 10))
+}
+
+// FleetID returns what a key's String is known by in a shared store: a digest,
+// since a key may be a credential. It is part of the stored format.
+func FleetID(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return hex.EncodeToString(sum[:16])
 }
