@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -52,8 +53,17 @@ func TestASlowDecodedBodyWithALengthIsShared(t *testing.T) {
 			require.NoError(t, w.Flush())
 		}
 		require.NoError(t, w.Close())
-		r.Script(httptestutil.DripBody(20, 200*time.Millisecond,
-			ok(packed.String(), forAMinute, "Content-Encoding: gzip", "Content-Length: "+strconv.Itoa(packed.Len()))))
+		// Not DripBody, which may say "Connection: close", and so hide that there was a length.
+		r.Script(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Cache-Control", "max-age=60")
+			w.Header().Set("Content-Encoding", "gzip")
+			w.Header().Set("Content-Length", strconv.Itoa(packed.Len()))
+			for piece := range slices.Chunk([]byte(packed.String()), 20) {
+				time.Sleep(200 * time.Millisecond)
+				_, _ = w.Write(piece)
+				assert.NoError(t, http.NewResponseController(w).Flush())
+			}
+		}))
 		for _, a := range together(10, func(int) answer { return r.get() }) {
 			assert.Equal(t, strings.Repeat("x", 20), a.body)
 		}
