@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -150,20 +149,4 @@ func (r *Registry) build(routes Routes) (*routeTable, error) {
 		}
 	}
 	return built, errors.Join(problems...)
-}
-
-// Status returns every route and the state that it holds, sorted by route.
-func (r *Registry) Status() []Status {
-	var all []Status
-	for _, built := range r.current.Load().routes {
-		status := Status{Route: built.name, Policies: slices.Clone(built.policies)}
-		for _, l := range built.layers {
-			if source, ok := l.transport.(statusSource); ok {
-				status.Keys = append(status.Keys, source.status()...)
-			}
-		}
-		all = append(all, status)
-	}
-	slices.SortFunc(all, func(a, b Status) int { return strings.Compare(a.Route, b.Route) })
-	return all
 }

@@ -17,14 +17,20 @@ type role struct {
 	rank int
 }
 
+// ownsState reports whether l's policy is a pointer, and so stands for one state
+// wherever it is used. No other Policy is sure to be comparable.
+func (l layer) ownsState() bool {
+	options := reflect.TypeOf(l.policy)
+	return options.Kind() == reflect.Pointer && options.Elem().Kind() == reflect.Struct
+}
+
 // heirs returns the route's layers that have state to hand over. b may be nil.
 func (b *builtRoute) heirs() (heirs []layer) {
 	if b == nil {
 		return nil
 	}
 	for _, l := range b.layers {
-		options := reflect.TypeOf(l.policy)
-		if _, ok := l.transport.(state.Heir); ok && options.Kind() == reflect.Pointer && options.Elem().Kind() == reflect.Struct {
+		if _, ok := l.transport.(state.Heir); ok && l.ownsState() {
 			heirs = append(heirs, l)
 		}
 	}
@@ -60,24 +66,23 @@ func handOver(previous, next map[route.Pattern]*builtRoute) {
 		}
 	}
 
-	// In a fixed order, since a policy that several routes share takes the first state offered.
+	// A policy that several routes share takes the first state offered, so the order is fixed.
+	served := map[Policy]bool{}
+	offer := func(heir, old layer) {
+		if old.transport != nil && !served[heir.policy] {
+			served[heir.policy] = true
+			heir.transport.(state.Heir).Inherit(old.transport)
+		}
+	}
 	byName := func(a, b route.Pattern) int { return strings.Compare(next[a].name, next[b].name) }
 	for _, pattern := range slices.SortedFunc(maps.Keys(next), byName) {
 		before, after := previous[pattern].heirs(), next[pattern].heirs()
+		for _, heir := range after {
+			offer(heir, inService[heir.policy])
+		}
 		leaving := roles(before, after)
 		for r, heir := range roles(after, before) {
-			if _, kept := inService[heir.policy]; !kept {
-				heir.inherit(leaving[r])
-			}
+			offer(heir, leaving[r])
 		}
-		for _, heir := range after {
-			heir.inherit(inService[heir.policy])
-		}
-	}
-}
-
-func (l layer) inherit(old layer) {
-	if old.transport != nil {
-		l.transport.(state.Heir).Inherit(old.transport)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -40,9 +41,10 @@ func TestRegistryPicksTheMostSpecificRoute(t *testing.T) {
 		"https://v2.api.test": "*.test", "https://eu.test": "*.test",
 		"https://a.b.eu.test": "*.eu.test", "http://a.eu.test": "*.eu.test:80",
 		"http://[::1]:81": "[::1]:81", "http://[::1]": "::1", "http://dotted.org": "dotted.org.", "http://other:9": "*:9",
+		"https://" + strings.Repeat("a.", 1<<20) + "eu.test": "*.eu.test", "https://xeu.test": "*.test",
 		"https://test": "body", "https://nottest": "body", "https://api.test.org": "body",
 	} {
-		assert.Equal(t, want, get(reg.Client(), url).body, url)
+		assert.Equal(t, want, get(reg.Client(), url).body, "%.40s", url)
 	}
 	routes["*"] = says("*")
 	require.NoError(t, reg.Update(routes))
@@ -133,6 +135,39 @@ func TestStateGoesToThePolicyWithTheSameNameOrRank(t *testing.T) {
 	require.NoError(t, reg.Update(keel.Routes{"r": keel.NewChain(third, second, first)}), "policies that only move keep their own")
 	assert.Equal(t, []string{"b", "first", "", "second", "", ""},
 		[]string{markOf(b), markOf(first), markOf(c), markOf(second), markOf(third), markOf(elsewhere)})
+}
+
+type uncomparable func(http.RoundTripper) (http.RoundTripper, error)
+
+func (wrap uncomparable) Wrap(next http.RoundTripper) (http.RoundTripper, error) { return wrap(next) }
+
+func TestAPolicyThatRoutesShareKeepsItsStateAndShowsEachKeyOnce(t *testing.T) {
+	routesWith := func(shared keel.Policy) keel.Routes {
+		return keel.Routes{
+			"a.test": keel.NewChain(shared), "*.b.test": keel.NewChain(shared, shared), "payments": keel.NewChain(shared),
+			"c.test": keel.NewChain(uncomparable(new(keel.Breaker).Wrap)),
+		}
+	}
+	limit := func() keel.Policy { return &keel.RateLimit{FollowServer: true} }
+	reg := must(keel.NewRegistry(stubOf(reply(200)), routesWith(limit())))
+	get(reg.Client(), "https://a.test")
+	get(reg.Client(), "https://user:pw@x.b.test")
+	get(must(reg.Named("payments")), "https://c.test")
+	require.NoError(t, reg.Update(routesWith(limit())))
+	get(reg.Client(), "https://c.test")
+
+	listed := map[string][]string{}
+	for _, status := range reg.Status() {
+		for _, key := range status.Keys {
+			origin, _, _ := strings.Cut(key.Key, " ")
+			listed[status.Route] = append(listed[status.Route], key.Policy+" "+origin)
+		}
+	}
+	assert.Equal(t, map[string][]string{
+		"*.b.test": {"ratelimit https://c.test:443", "ratelimit https://x.b.test:443"},
+		"a.test":   {"ratelimit https://a.test:443"},
+		"c.test":   {"breaker https://c.test:443"},
+	}, listed)
 }
 
 func TestBulkheadDrainsOrFillsAfterAnUpdate(t *testing.T) {

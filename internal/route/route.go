@@ -62,6 +62,7 @@ func isIP(host string) bool {
 type Matcher[T any] struct {
 	hosts, suffixes map[string]*ports[T]
 	any             *ports[T]
+	longestSuffix   int
 }
 
 type ports[T any] struct {
@@ -76,7 +77,7 @@ func (m *Matcher[T]) Add(p Pattern, value *T) {
 	}
 	node, nodes := m.any, m.hosts
 	if p.wildcard {
-		nodes = m.suffixes
+		nodes, m.longestSuffix = m.suffixes, max(m.longestSuffix, len(p.host))
 	}
 	if !p.wildcard || p.host != "" {
 		if node = nodes[p.host]; node == nil {
@@ -107,7 +108,9 @@ func (m *Matcher[T]) Match(u *url.URL) *T {
 	if value := m.hosts[host].at(port); value != nil {
 		return value
 	}
-	for len(m.suffixes) > 0 && host != "" {
+	// A redirect can name a host of any length, which must not be hashed at each dot.
+	host = host[max(0, len(host)-m.longestSuffix-1):]
+	for host != "" {
 		dot := strings.IndexByte(host[1:], '.')
 		if dot < 0 {
 			break
