@@ -1,4 +1,4 @@
-// Package keel makes an [net/http.Client] resilient.
+// Package keel makes a [net/http.Client] resilient.
 //
 // Most programs need one line:
 //
