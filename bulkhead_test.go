@@ -118,7 +118,7 @@ func TestBulkheadFreesItsSlotWhateverGoesWrong(t *testing.T) {
 
 func TestBulkheadWaitEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client := over(t, stubOf(reply(200)), &keel.Bulkhead{Limit: 1, Queue: 1, MaxWait: 2 * sec})
+		client, events := observed(t, stubOf(reply(200)), &keel.Bulkhead{Limit: 1, Queue: 1, MaxWait: 2 * sec})
 		holder := open(t.Context(), t, client, api)
 		assert.Equal(t, 200, get(client, "https://other.test").status)
 
@@ -132,6 +132,11 @@ func TestBulkheadWaitEnds(t *testing.T) {
 		require.ErrorIs(t, got.err, keel.ErrBulkheadFull)
 		require.ErrorContains(t, got.err, "Bulkhead.MaxWait")
 		assert.Equal(t, 2*sec, got.took)
+
+		waits := events.Events(keel.Waited)
+		require.Len(t, waits, 2)
+		assert.Equal(t, []time.Duration{sec, 2 * sec}, []time.Duration{waits[0].Duration, waits[1].Duration})
+		require.ErrorIs(t, waits[1].Err, keel.ErrBulkheadFull)
 
 		_ = holder.Body.Close()
 		assert.Zero(t, get(client, api).took)

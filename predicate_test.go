@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -67,6 +68,20 @@ func TestTransientKnowsARealServersDeath(t *testing.T) {
 			err := post(server.Client(), server.URL, "data").err
 			assert.True(t, keel.Transient(nil, nil, err), "%v", err)
 		}
+	})
+}
+
+func TestAFailingUploadIsNotTheNetworksFault(t *testing.T) {
+	sim.EachProtocol(t, func(t *testing.T, cfg sim.Config) {
+		server := cfg.NewServer(t, sim.OK("stored"))
+		breaker := &keel.Breaker{ConsecutiveFailures: 1}
+		client := over(t, server.Transport(), breaker, &keel.Timeout{Headers: time.Minute})
+		relayed := io.MultiReader(strings.NewReader("from a peer that then went"), iotest.ErrReader(errReset))
+
+		err := do(client, request(t.Context(), "PUT", server.URL, relayed)).err
+		require.ErrorIs(t, err, errReset)
+		assert.False(t, keel.Transient(nil, nil, err))
+		assert.Equal(t, "stored", get(client, server.URL).body, "the circuit stays closed")
 	})
 }
 

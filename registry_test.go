@@ -54,7 +54,7 @@ func TestRegistryPicksTheMostSpecificRoute(t *testing.T) {
 func TestRegistryUpdateIsAllOrNothing(t *testing.T) {
 	reg := must(keel.NewRegistry(stubOf(reply(200)), keel.Routes{"*": says("old")}))
 	bad := keel.Routes{"*": says("new"), "a.test": keel.NewChain(&keel.Timeout{}), "A.test": {}}
-	for _, name := range []string{"", " a", "https://b.test", "b.test/v1", "b.test:0", "b.test:http", ":80", "a*.test", "*test", "*.*.test"} {
+	for _, name := range []string{"", " a", "https://b.test", "b.test/v1", "b.test:0", "b.test:http", ":80", "a*.test", "*test", "*.*.test", "a]b", "a:b:c"} {
 		bad[name] = keel.Chain{}
 	}
 	err := reg.Update(bad)
@@ -231,6 +231,24 @@ func TestWaiterGetsTheNewRate(t *testing.T) {
 		synctest.Wait()
 		require.NoError(t, reg.Update(only(&keel.RateLimit{PerSecond: 10})))
 		assert.Equal(t, 100*ms, (<-waiting).took)
+	})
+}
+
+func TestAnUpdateChangesTheBurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		routes := func(burst int) keel.Routes {
+			return only(&keel.RateLimit{PerSecond: 1, Burst: burst, MaxWait: keel.NoWait})
+		}
+		reg := must(keel.NewRegistry(stubOf(reply(200)), routes(5)))
+		get(reg.Client(), api)
+		for _, burst := range []int{2, 9} {
+			require.NoError(t, reg.Update(routes(burst)))
+			time.Sleep(time.Minute)
+			for range burst {
+				require.NoError(t, get(reg.Client(), api).err)
+			}
+			require.ErrorIs(t, get(reg.Client(), api).err, keel.ErrRateLimited)
+		}
 	})
 }
 

@@ -5,10 +5,12 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -263,6 +265,26 @@ func TestTimeoutsContextIsAProperOne(t *testing.T) {
 				cancel()
 			}
 		}
+	})
+}
+
+func TestAFinishedCallIsNotKeptByItsTimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := over(t, stubOf(reply(200)), &keel.Timeout{Total: time.Hour})
+		requests := make([]weak.Pointer[http.Request], 200)
+		for i := range requests {
+			req := request(context.Background(), "GET", api, nil)
+			requests[i] = weak.Make(req)
+			require.NoError(t, do(client, req).err)
+		}
+		runtime.GC()
+		kept := 0
+		for _, req := range requests {
+			if req.Value() != nil {
+				kept++
+			}
+		}
+		assert.Less(t, kept, len(requests)/2, "the runtime drops stopped timers lazily, so a few may stay")
 	})
 }
 

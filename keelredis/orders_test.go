@@ -69,6 +69,19 @@ func TestResetEndsAnOutageOnceAndNotTheNext(t *testing.T) {
 	}
 }
 
+func TestASecondResetCountsToo(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		g := f.guards(2, time.Hour)
+		for range 2 {
+			g[0].trip()
+			pass(sec)
+			g[1].Reset(api)
+			pass(sec)
+			require.Equal(t, keel.Closed, g[0].state())
+		}
+	})
+}
+
 func TestAnOrderGivenWhileRedisIsAwayKeepsItsPlaceInTime(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		g := f.guards(2, time.Minute)

@@ -201,6 +201,39 @@ func TestAnImpatientCallerOutlivesASlowRedisAndDoesNotCondemnIt(t *testing.T) {
 	})
 }
 
+func TestImpatientCallersGoAheadOnlyWithinTheMembersShare(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		m := f.limited(&keel.RateLimit{PerSecond: 100, LocalPerSecond: 1})
+		m.latency.Store(int64(30 * ms))
+		took := make([]time.Duration, 2)
+		var wg sync.WaitGroup
+		for i := range took {
+			wg.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), 50*ms)
+				defer cancel()
+				began := time.Now()
+				_, err := m.do(ctx, http.MethodGet, api)
+				assert.NoError(t, err)
+				took[i] = time.Since(began)
+			})
+		}
+		wg.Wait()
+		assert.ElementsMatch(t, []time.Duration{25 * ms, 30 * ms}, took)
+		pass(sec) // the spare token goes back
+	})
+}
+
+func TestAMemberThatWasIdleDoesNotSuspectAFlush(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		m := f.limited(&keel.RateLimit{PerSecond: 10})
+		for _, idle := range []time.Duration{0, 10 * sec, 31 * sec, 50 * sec, time.Hour} {
+			pass(idle)
+			m.timed(t)
+		}
+		assert.Zero(t, m.events.Count(keel.StoreFailed))
+	})
+}
+
 func TestAFlushedBucketIsReported(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		m := f.limited(&keel.RateLimit{PerSecond: 10})
@@ -251,6 +284,28 @@ func TestALongerPauseReplacesAShorterOne(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, map[string]time.Duration{"0a": c.want}, pauses)
 		}
+	})
+}
+
+func TestAPauseThatGrowsIsSharedAgain(t *testing.T) {
+	inFleet(t, func(t *testing.T, f *fleet) {
+		store, w := f.store()
+		slowly := keel.PolicyFunc(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if req.Method == http.MethodPost {
+				time.Sleep(2 * sec)
+			}
+			return next.RoundTrip(req)
+		})
+		asked := newMember(t, w, &f.host, &keel.RateLimit{FollowServer: true, Store: store}, slowly)
+		go asked.do(t.Context(), http.MethodPost, api) //nolint:errcheck // only its answer's header matters
+		pass(0)
+		f.host.answer(http.StatusTooManyRequests, "Retry-After", "5")
+		asked.timed(t)
+		f.host.answer(http.StatusTooManyRequests, "Retry-After", "20")
+		pass(3 * sec)
+
+		f.host.answer(http.StatusOK)
+		assert.InDelta(t, 19*sec, f.limited(&keel.RateLimit{FollowServer: true}).timed(t), float64(ms))
 	})
 }
 

@@ -55,6 +55,19 @@ func TestPinnedEntriesMayOverflowUntilTheyAreFree(t *testing.T) {
 	assert.Len(t, entries.Entries(), table.Capacity)
 }
 
+func TestAMostlyPinnedTableKeepsItsBound(t *testing.T) {
+	var entries table.Table[value]
+	for i := range table.Capacity {
+		if e := entries.Get(key(i)); i%20 != 0 {
+			e.Pin()
+		}
+	}
+	for i := range 100 {
+		entries.Get(key(-1 - i))
+		require.Len(t, entries.Entries(), table.Capacity)
+	}
+}
+
 func TestAPinnedEntryIsTheOnlyOneForItsKey(t *testing.T) {
 	var entries table.Table[value]
 	var all sync.WaitGroup
