@@ -12,8 +12,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"github.com/keel/keel/internal/upload"
 )
 
 // Transient reports whether err is a fault of the network or the server that
@@ -80,7 +78,7 @@ func permanent(err error) bool {
 		// A TLS alert: the server has rejected us, unless it blames itself.
 		return op.Err == nil || op.Err.Error() != "tls: internal error"
 	}
-	return err == nil || has[*upload.Error](err) || has[*net.AddrError](err) ||
+	return err == nil || has[*net.AddrError](err) ||
 		has[*tls.CertificateVerificationError](err) || has[tls.RecordHeaderError](err)
 }
 
