@@ -67,7 +67,7 @@ func (d pauseReader) Read([]byte) (int, error) {
 	return 0, io.EOF
 }
 
-// prefixed returns a layer whose response bodies start with head.
+// prefixed returns a layer whose response bodies start with head, which they share.
 func prefixed(head io.Reader) layer {
 	return afterwards(func(body io.ReadCloser) io.ReadCloser { return splitBody{io.MultiReader(head, body), body} })
 }
@@ -101,7 +101,9 @@ func TestEachCheckCanFail(t *testing.T) {
 		saying   string
 	}{
 		{"a resent POST", plain(http.MethodPost, 500, layer{build: fixed(&keel.Retry{Idempotent: always})}), atMostOnce, "processed again"},
-		{"a wrong byte", get(prefixed(strings.NewReader("?"))), rightBytes, "they are wrong"},
+		{"a wrong byte", get(afterwards(func(b io.ReadCloser) io.ReadCloser {
+			return splitBody{io.MultiReader(strings.NewReader("?"), b), b}
+		})), rightBytes, "they are wrong"},
 		{"a silent cut", get(afterwards(func(b io.ReadCloser) io.ReadCloser { return splitBody{io.LimitReader(b, 9), b} })), rightBytes, "no error"},
 		{"a partial response", get(beforehand(func(req *http.Request) { req.Header.Set("Range", "bytes=0-5") })), rightBytes, "did not ask for"},
 		{"a short upload", post(beforehand(func(req *http.Request) {
