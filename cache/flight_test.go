@@ -53,7 +53,7 @@ func TestASlowDecodedBodyWithALengthIsShared(t *testing.T) {
 			require.NoError(t, w.Flush())
 		}
 		require.NoError(t, w.Close())
-		// Not DripBody, which may say "Connection: close", and so hide that there was a length.
+		// Not DripBody, which says "Connection: close", and so hides that there was a length.
 		r.Script(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Cache-Control", "max-age=60")
 			w.Header().Set("Content-Encoding", "gzip")

@@ -234,8 +234,7 @@ func TestStaleWhileRevalidateRefreshesOnceInTheBackground(t *testing.T) {
 		time.Sleep(time.Minute)
 		assert.Equal(t, "ol", r.get("Range: bytes=0-1").body)
 		for range 79 { // the first refresh times out after a minute
-			time.Sleep(time.Second)
-			synctest.Wait()
+			synctest.Sleep(time.Second)
 			assert.Equal(t, "old", r.get().body)
 		}
 		time.Sleep(2 * time.Second)

@@ -86,7 +86,7 @@ type loader struct {
 }
 
 func (f File) parse(data []byte) (keel.Routes, error) {
-	l := &loader{File: f, problems: problems{path: f.Path}}
+	l := &loader{File: f, path: f.Path}
 	var routes keel.Routes
 	if root := l.document(data); root != nil {
 		routes = l.topLevel(root)

@@ -23,7 +23,7 @@ func foreignPackages(t *testing.T, pkg string) []string {
 
 func TestTheRootPackageBuildsNoYAMLOrOTelOrRedis(t *testing.T) {
 	assert.ElementsMatch(t, []string{
-		"github.com/cenkalti/backoff/v4",
+		"github.com/cenkalti/backoff/v7",
 		"github.com/hashicorp/go-cleanhttp",
 		"github.com/sony/gobreaker/v2",
 		"golang.org/x/time/rate",

@@ -1,6 +1,10 @@
 package config
 
-import "go.yaml.in/yaml/v4"
+import (
+	"slices"
+
+	"go.yaml.in/yaml/v4"
+)
 
 // Aliases may add this much to a file, with each node counted as its text and a
 // little more. That is enough for 10,000 routes to share a long chain.
@@ -48,12 +52,7 @@ func (a *aliases) measure(n *yaml.Node) (size int, culprit *yaml.Node) {
 
 // drawnOn reports whether an alias names n or a part of it.
 func (a *aliases) drawnOn(n *yaml.Node) bool {
-	for _, child := range n.Content {
-		if a.drawnOn(child) {
-			return true
-		}
-	}
-	return a.used[n]
+	return a.used[n] || slices.ContainsFunc(n.Content, a.drawnOn)
 }
 
 // resolve returns the node that n stands for.

@@ -103,8 +103,7 @@ func inBubble(t *testing.T, f func() error) (err error) {
 	}()
 	synctest.Test(t, func(*testing.T) {
 		err = f()
-		time.Sleep(settleTime)
-		synctest.Wait()
+		synctest.Sleep(settleTime)
 		leaked = bubbleGoroutines()
 	})
 	return err

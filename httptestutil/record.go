@@ -59,10 +59,9 @@ func (s *Server) Connections() int {
 // record notes r's arrival and returns a copy whose body is noted as it is read.
 // The caller holds s.mu.
 func (s *Server) record(r *http.Request) *http.Request {
-	target := *r.URL
 	conn, _ := r.Context().Value(connNumberKey{}).(int)
 	entry := &Request{
-		Method: r.Method, URL: &target, Host: r.Host, Header: r.Header.Clone(),
+		Method: r.Method, URL: r.URL.Clone(), Host: r.Host, Header: r.Header.Clone(),
 		Proto: r.Proto, Time: time.Now(), Conn: conn,
 	}
 	s.requests = append(s.requests, entry)

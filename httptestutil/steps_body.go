@@ -1,10 +1,8 @@
 package httptestutil
 
 import (
-	"go/version"
 	"math"
 	"net/http"
-	"runtime"
 	"time"
 )
 
@@ -61,10 +59,10 @@ type pacedWriter struct {
 }
 
 func pace(w http.ResponseWriter, r *http.Request, allowed int, refill func() int) *pacedWriter {
-	// From Go 1.27, a client that closes an HTTP/1.1 body during a Read waits on a
-	// mutex to drain it, which stops a bubble's clock. It drains no connection that is to close.
+	// A client that closes an HTTP/1.1 body during a Read waits on a mutex to drain it,
+	// which stops a bubble's clock. It drains no connection that is to close.
 	_, inMemory := r.Context().Value(http.LocalAddrContextKey).(memoryAddr)
-	if inMemory && r.ProtoMajor == 1 && version.Compare(runtime.Version(), "go1.27") >= 0 {
+	if inMemory && r.ProtoMajor == 1 {
 		w.Header().Set("Connection", "close")
 	}
 	return &pacedWriter{w, allowed, refill}

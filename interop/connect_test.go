@@ -9,95 +9,111 @@ import (
 	"testing/synctest"
 	"time"
 
-	"connectrpc.com/connect"
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connecthttp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/keel/keel"
 	"github.com/keel/keel/httptestutil"
 )
 
-const procedure = "/test.Echo/Say"
+// text is the message of the service in these tests.
+type text = wrapperspb.StringValue
 
-func unary(t *testing.T, chain *keel.Chain, url string, options ...connect.ClientOption) (err error) {
-	client := connect.NewClient[text, text](&http.Client{}, url+procedure, options...)
+var (
+	say  = connect.Spec{Procedure: "/test.Echo/Say"}
+	look = connect.Spec{Procedure: "/test.Echo/Look", IdempotencyLevel: connect.IdempotencyNoSideEffects}
+	chat = connect.Spec{Procedure: "/test.Echo/Chat", StreamType: connect.StreamTypeBidi}
+)
+
+func unary(t *testing.T, chain *keel.Chain, url string, spec connect.Spec) (err error) {
+	client := connect.NewClient(connecthttp.NewTransport(&http.Client{}, url, connecthttp.WithHTTPGet()))
 	if chain != nil {
-		client, err = newConnect(*chain, keel.NewTransport(), url+procedure, options...)
+		client, err = newConnect(*chain, keel.NewTransport(), url, connecthttp.WithHTTPGet())
 		require.NoError(t, err)
 	}
-	_, err = client.CallUnary(t.Context(), connect.NewRequest(&text{Value: "hello"}))
-	return err
+	return client.CallUnary(t.Context(), spec, &text{Value: "hello"}, new(text))
 }
 
-func callUnary(t *testing.T, chain *keel.Chain, url string) error { return unary(t, chain, url) }
+func callUnary(t *testing.T, chain *keel.Chain, url string) error { return unary(t, chain, url, say) }
 
 func callUnaryByGET(t *testing.T, chain *keel.Chain, url string) error {
-	return unary(t, chain, url, connect.WithHTTPGet(), connect.WithIdempotency(connect.IdempotencyNoSideEffects))
+	return unary(t, chain, url, look)
 }
 
-// A wire serves handler over HTTP/2, and returns a client of it.
-type wire func(handler http.Handler) *connect.Client[text, text]
-
-// eachWire runs test under each preset, on the Connect and gRPC protocols.
-func eachWire(t *testing.T, test func(t *testing.T, serve wire)) {
-	for name, options := range map[string][]connect.ClientOption{"Connect": nil, "gRPC": {connect.WithGRPC()}} {
+// eachWire runs test with a client of the echo service, over HTTP/2, under each
+// preset and on the Connect and gRPC protocols.
+func eachWire(t *testing.T, test func(t *testing.T, client *connect.Client)) {
+	for name, options := range map[string][]connecthttp.Option{"Connect": nil, "gRPC": {connecthttp.WithGRPC()}} {
 		t.Run(name, func(t *testing.T) {
 			eachPreset(t, func(t *testing.T, chain keel.Chain) {
-				test(t, func(handler http.Handler) *connect.Client[text, text] {
-					return connectClient(t, chain, httptestutil.Config{HTTP2: true}.NewServer(t, handler), options...)
-				})
+				test(t, connectClient(t, chain, httptestutil.Config{HTTP2: true}.NewServer(t, echoService()), options...))
 			})
 		})
 	}
 }
 
-func connectClient(t *testing.T, chain keel.Chain, srv *httptestutil.Server, options ...connect.ClientOption) *connect.Client[text, text] {
-	client, err := newConnect(chain, srv.Transport(), srv.URL+procedure, options...)
+func connectClient(t *testing.T, chain keel.Chain, srv *httptestutil.Server, options ...connecthttp.Option) *connect.Client {
+	client, err := newConnect(chain, srv.Transport(), srv.URL, options...)
 	require.NoError(t, err)
 	return client
 }
 
-// echoStream answers each message, except that "fail" and "crash" do as they say.
-func echoStream() http.Handler {
-	return connect.NewBidiStreamHandler(procedure, func(_ context.Context, stream *connect.BidiStream[text, text]) error {
-		stream.ResponseTrailer().Set("Farewell", "bye")
-		for {
-			message, err := stream.Receive()
-			switch {
-			case errors.Is(err, io.EOF):
-				return nil
-			case err != nil:
-				return err
-			case message.Value == "fail":
-				return connect.NewError(connect.CodeAborted, errors.New("failed"))
-			case message.Value == "crash":
-				panic(http.ErrAbortHandler)
-			}
-			if err := stream.Send(message); err != nil {
-				return err
-			}
-		}
-	})
+func echoService() http.Handler {
+	server, mux := connect.NewServer(), http.NewServeMux()
+	server.Register(connect.Method{Spec: say, Handler: echo}, connect.Method{Spec: chat, Handler: echo})
+	connecthttp.Mount(mux, server)
+	return mux
 }
 
-type bidi = connect.BidiStreamForClient[text, text]
+// echo answers each message, except that "fail" and "crash" do as they say.
+func echo(ctx context.Context, spec connect.Spec, stream connect.ServerStream) error {
+	info, _ := connect.CallInfoForServerContext(ctx)
+	info.ResponseTrailer().Set("Farewell", "bye")
+	for {
+		message := new(text)
+		switch err := stream.Receive(message); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case message.Value == "fail": // on the Connect protocol a unary call gets a 429, which Standard retries
+			return connect.NewError(connect.CodeResourceExhausted, "no room")
+		case message.Value == "crash":
+			panic(http.ErrAbortHandler)
+		}
+		if err := stream.Send(message); err != nil || spec.StreamType == connect.StreamTypeUnary {
+			return err
+		}
+	}
+}
 
-func openStream(t *testing.T, client *connect.Client[text, text]) *bidi {
-	stream := client.CallBidiStream(t.Context())
-	t.Cleanup(func() { _, _ = stream.CloseRequest(), stream.CloseResponse() })
-	return stream
+type bidi struct {
+	connect.ClientStream
+	info *connect.CallInfo
+}
+
+func openStream(t *testing.T, client *connect.Client) bidi {
+	ctx, info := connect.NewClientContext(t.Context())
+	stream, err := client.CallClientStream(ctx, chat)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = stream.Close() })
+	return bidi{stream, info}
 }
 
 // exchange sends a message and returns the next to arrive.
-func exchange(stream *bidi, message string) (string, error) {
+func exchange(stream bidi, message string) (string, error) {
 	if err := stream.Send(&text{Value: message}); err != nil && !errors.Is(err, io.EOF) { // after EOF, Receive has the cause
 		return "", err
 	}
-	reply, err := stream.Receive()
-	return reply.GetValue(), err
+	reply := new(text)
+	err := stream.Receive(reply)
+	return reply.Value, err
 }
 
-func requireEcho(t *testing.T, stream *bidi, message string) {
+func requireEcho(t *testing.T, stream bidi, message string) {
 	t.Helper()
 	reply, err := exchange(stream, message)
 	require.NoError(t, err)
@@ -105,32 +121,24 @@ func requireEcho(t *testing.T, stream *bidi, message string) {
 }
 
 func TestConnectUnaryKeepsItsReplyAndTrailers(t *testing.T) {
-	eachWire(t, func(t *testing.T, serve wire) {
-		client := serve(connect.NewUnaryHandler(procedure, func(_ context.Context, req *connect.Request[text]) (*connect.Response[text], error) {
-			resp := connect.NewResponse(req.Msg)
-			resp.Trailer().Set("Farewell", "bye")
-			return resp, nil
-		}))
+	eachWire(t, func(t *testing.T, client *connect.Client) {
+		ctx, info := connect.NewClientContext(t.Context())
+		reply := new(text)
 
-		resp, err := client.CallUnary(t.Context(), connect.NewRequest(&text{Value: "hello"}))
+		err := client.CallUnary(ctx, say, &text{Value: "hello"}, reply)
 
 		require.NoError(t, err)
-		assert.Equal(t, "hello", resp.Msg.Value)
-		assert.Equal(t, "bye", resp.Trailer().Get("Farewell"))
+		assert.Equal(t, "hello", reply.Value)
+		assert.Equal(t, "bye", info.ResponseTrailer().Get("Farewell"))
 	})
 }
 
 func TestConnectUnaryKeepsItsTypedError(t *testing.T) {
-	eachWire(t, func(t *testing.T, serve wire) {
-		// On the Connect protocol this is a 429, which Standard retries.
-		client := serve(connect.NewUnaryHandler(procedure, func(_ context.Context, req *connect.Request[text]) (*connect.Response[text], error) {
-			return nil, connect.NewError(connect.CodeResourceExhausted, errors.New("no room for "+req.Msg.Value))
-		}))
-
-		_, err := client.CallUnary(t.Context(), connect.NewRequest(&text{Value: "hello"}))
+	eachWire(t, func(t *testing.T, client *connect.Client) {
+		err := client.CallUnary(t.Context(), say, &text{Value: "fail"}, new(text))
 
 		assert.Equal(t, connect.CodeResourceExhausted, connect.CodeOf(err))
-		assert.Equal(t, "no room for hello", errorAs[*connect.Error](t, err).Message())
+		assert.Equal(t, "no room", errorAs[*connect.Error](t, err).Message())
 	})
 }
 
@@ -147,25 +155,25 @@ func TestConnectGivesCodesToTimeoutsAndRefusals(t *testing.T) {
 }
 
 func TestConnectStreamRunsBothWaysAtOnce(t *testing.T) {
-	eachWire(t, func(t *testing.T, serve wire) {
-		stream := openStream(t, serve(echoStream()))
+	eachWire(t, func(t *testing.T, client *connect.Client) {
+		stream := openStream(t, client)
 
 		for _, message := range []string{"one", "two", "three"} {
 			requireEcho(t, stream, message)
 		}
-		require.NoError(t, stream.CloseRequest())
+		require.NoError(t, stream.CloseSend())
 
-		_, err := stream.Receive()
+		err := stream.Receive(new(text))
 		require.ErrorIs(t, err, io.EOF)
-		assert.Equal(t, "bye", stream.ResponseTrailer().Get("Farewell"))
+		assert.Equal(t, "bye", stream.info.ResponseTrailer().Get("Farewell"))
 	})
 }
 
 func TestConnectStreamThatBreaksDoesNotLookComplete(t *testing.T) {
-	for message, code := range map[string]connect.Code{"fail": connect.CodeAborted, "crash": connect.CodeInternal} {
+	for message, code := range map[string]connect.Code{"fail": connect.CodeResourceExhausted, "crash": connect.CodeInternal} {
 		t.Run(message, func(t *testing.T) {
-			eachWire(t, func(t *testing.T, serve wire) {
-				stream := openStream(t, serve(echoStream()))
+			eachWire(t, func(t *testing.T, client *connect.Client) {
+				stream := openStream(t, client)
 				requireEcho(t, stream, "one")
 
 				_, err := exchange(stream, message)
@@ -192,12 +200,12 @@ func TestConnectStreamMayBeQuietUntilIdle(t *testing.T) {
 	}{"ForSDK": {keel.ForSDK, 30 * time.Minute}, "Standard": {keel.Standard, time.Minute}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				srv := httptestutil.Config{HTTP2: true, InMemory: true}.NewServer(t, echoStream())
-				stream := openStream(t, connectClient(t, c.chain(), srv, connect.WithGRPC()))
+				srv := httptestutil.Config{HTTP2: true, InMemory: true}.NewServer(t, echoService())
+				stream := openStream(t, connectClient(t, c.chain(), srv, connecthttp.WithGRPC()))
 				requireEcho(t, stream, "one")
 				began := time.Now()
 
-				_, err := stream.Receive()
+				err := stream.Receive(new(text))
 
 				require.ErrorIs(t, err, keel.ErrTimeout)
 				assert.NotErrorIs(t, err, io.EOF)

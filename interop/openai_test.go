@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
+	"github.com/openai/openai-go/v4"
+	"github.com/openai/openai-go/v4/option"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,38 +18,32 @@ import (
 	"github.com/keel/keel/httptestutil"
 )
 
-func openAIOptions(url string) []option.RequestOption {
-	return []option.RequestOption{option.WithBaseURL(url), option.WithAPIKey("key"), option.WithMaxRetryDelay(time.Millisecond)}
+// tlsServer starts a server for the SDK, which sends no key over plain HTTP.
+func tlsServer(t *testing.T, steps ...http.Handler) *httptestutil.Server {
+	return httptestutil.Config{TLS: true}.NewServer(t, steps...)
 }
 
-func openAIClient(t *testing.T, chain *keel.Chain, url string, options ...option.RequestOption) *openai.Client {
-	options = append(openAIOptions(url), options...)
+func openAIClient(t *testing.T, chain *keel.Chain, srv *httptestutil.Server, options ...option.RequestOption) *openai.Client {
+	options = append(options, option.WithBaseURL(srv.URL), option.WithAPIKey("key"), option.WithMaxRetryDelay(time.Millisecond))
 	if chain == nil {
-		return new(openai.NewClient(options...))
+		return new(openai.NewClient(append(options, option.WithHTTPClient(srv.Client()))...))
 	}
-	client, err := newOpenAI(*chain, options...)
+	client, err := newOpenAI(*chain, srv.Transport(), options...)
 	require.NoError(t, err)
 	return &client
-}
-
-// openAIClientOf is openAIClient for a server that only its own transport can reach.
-func openAIClientOf(t *testing.T, chain keel.Chain, srv *httptestutil.Server) *openai.Client {
-	client, err := chain.WrapClient(srv.Client())
-	require.NoError(t, err)
-	return new(openai.NewClient(append(openAIOptions(srv.URL), option.WithHTTPClient(client))...))
 }
 
 func prompt() openai.ChatCompletionNewParams {
 	return openai.ChatCompletionNewParams{Model: "model", Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("hello")}}
 }
 
-func getModel(t *testing.T, chain *keel.Chain, url string) error {
-	_, err := openAIClient(t, chain, url).Models.Get(t.Context(), "model")
+func getModel(t *testing.T, chain *keel.Chain, srv *httptestutil.Server) error {
+	_, err := openAIClient(t, chain, srv).Models.Get(t.Context(), "model")
 	return err
 }
 
-func completeChat(t *testing.T, chain *keel.Chain, url string) error {
-	_, err := openAIClient(t, chain, url).Chat.Completions.New(t.Context(), prompt())
+func completeChat(t *testing.T, chain *keel.Chain, srv *httptestutil.Server) error {
+	_, err := openAIClient(t, chain, srv).Chat.Completions.New(t.Context(), prompt())
 	return err
 }
 
@@ -82,9 +76,9 @@ func readChat(ctx context.Context, client *openai.Client, onWord func()) (answer
 
 func TestOpenAIKeepsItsTypedErrors(t *testing.T) {
 	eachPreset(t, func(t *testing.T, chain keel.Chain) {
-		srv := httptestutil.NewServer(t, jsonReply(http.StatusTooManyRequests, `{"error":{"code":"insufficient_quota"}}`))
+		srv := tlsServer(t, jsonReply(http.StatusTooManyRequests, `{"error":{"code":"insufficient_quota"}}`))
 
-		err := errorAs[*openai.Error](t, completeChat(t, &chain, srv.URL))
+		err := errorAs[*openai.Error](t, completeChat(t, &chain, srv))
 
 		assert.Equal(t, http.StatusTooManyRequests, err.StatusCode)
 		assert.Equal(t, "insufficient_quota", err.Code)
@@ -92,19 +86,19 @@ func TestOpenAIKeepsItsTypedErrors(t *testing.T) {
 }
 
 func TestOpenAIRetriesARefusalWithoutReachingTheServer(t *testing.T) {
-	srv := httptestutil.NewServer(t)
+	srv := tlsServer(t)
 	chain, calls := counting(isolated())
 
-	require.ErrorIs(t, completeChat(t, &chain, srv.URL), keel.ErrCircuitOpen)
+	require.ErrorIs(t, completeChat(t, &chain, srv), keel.ErrCircuitOpen)
 	assert.Equal(t, 3, *calls)
 	assert.Zero(t, srv.Count())
 }
 
 func TestOpenAICanLeaveRetriesToTheChain(t *testing.T) {
-	srv := httptestutil.NewServer(t, jsonReply(http.StatusServiceUnavailable, `{}`))
+	srv := tlsServer(t, jsonReply(http.StatusServiceUnavailable, `{}`))
 	chain := quickStandard().Tune(&keel.Retry{OverSDK: true})
 
-	_, err := openAIClient(t, &chain, srv.URL, option.WithMaxRetries(0)).Models.Get(t.Context(), "model")
+	_, err := openAIClient(t, &chain, srv, option.WithMaxRetries(0)).Models.Get(t.Context(), "model")
 
 	assert.Equal(t, http.StatusServiceUnavailable, errorAs[*openai.Error](t, err).StatusCode)
 	assert.Equal(t, 5, srv.Count())
@@ -112,10 +106,14 @@ func TestOpenAICanLeaveRetriesToTheChain(t *testing.T) {
 
 func TestOpenAIStillRefusesARedirectToAnotherOrigin(t *testing.T) {
 	eachPreset(t, func(t *testing.T, chain keel.Chain) {
-		other := httptestutil.NewServer(t, jsonReply(http.StatusOK, `{}`))
-		srv := httptestutil.NewServer(t, httptestutil.Status(http.StatusTemporaryRedirect).Header("Location", other.URL))
+		other := tlsServer(t, jsonReply(http.StatusOK, `{}`))
+		srv := tlsServer(t, httptestutil.Status(http.StatusTemporaryRedirect).Header("Location", other.URL))
+		client, err := newOpenAI(chain, srv.Transport(other), option.WithBaseURL(srv.URL), option.WithAPIKey("key"))
+		require.NoError(t, err)
 
-		require.Error(t, completeChat(t, &chain, srv.URL))
+		_, err = client.Chat.Completions.New(t.Context(), prompt())
+
+		require.Error(t, err)
 		assert.Equal(t, 1, srv.Count())
 		assert.Zero(t, other.Count())
 	})
@@ -124,7 +122,7 @@ func TestOpenAIStillRefusesARedirectToAnotherOrigin(t *testing.T) {
 func TestOpenAIStreamArrivesAsItIsSent(t *testing.T) {
 	eachPreset(t, func(t *testing.T, chain keel.Chain) {
 		heard := make(chan struct{})
-		srv := httptestutil.NewServer(t, streamWord("one ", func(w http.ResponseWriter, req *http.Request) {
+		srv := tlsServer(t, streamWord("one ", func(w http.ResponseWriter, req *http.Request) {
 			select {
 			case <-heard:
 				streamWord("two", streamDone)(w, req)
@@ -132,7 +130,7 @@ func TestOpenAIStreamArrivesAsItIsSent(t *testing.T) {
 			}
 		}))
 
-		answer, err := readChat(t.Context(), openAIClient(t, &chain, srv.URL), sync.OnceFunc(func() { close(heard) }))
+		answer, err := readChat(t.Context(), openAIClient(t, &chain, srv), sync.OnceFunc(func() { close(heard) }))
 
 		require.NoError(t, err)
 		assert.Equal(t, "one two", answer)
@@ -143,10 +141,11 @@ func TestOpenAIModelMayThinkForMinutes(t *testing.T) {
 	const thought = 4 * time.Minute
 	eachPreset(t, func(t *testing.T, chain keel.Chain) {
 		httptestutil.EachProtocolInMemory(t, func(t *testing.T, cfg httptestutil.Config) {
+			cfg.TLS = true
 			afterAPause := httptestutil.Delay(thought, streamWord("two", streamDone))
 			srv := cfg.NewServer(t, httptestutil.Delay(thought, streamWord("one ", afterAPause.ServeHTTP)))
 
-			answer, err := readChat(t.Context(), openAIClientOf(t, chain, srv), func() {})
+			answer, err := readChat(t.Context(), openAIClient(t, &chain, srv), func() {})
 
 			require.NoError(t, err)
 			assert.Equal(t, "one two", answer)
@@ -158,9 +157,10 @@ func TestOpenAIModelMayThinkForMinutes(t *testing.T) {
 func TestOpenAIStreamThatIsCutFails(t *testing.T) {
 	eachPreset(t, func(t *testing.T, chain keel.Chain) {
 		httptestutil.EachProtocol(t, func(t *testing.T, cfg httptestutil.Config) {
+			cfg.TLS = true
 			srv := cfg.NewServer(t, streamWord("one ", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 
-			answer, err := readChat(t.Context(), openAIClientOf(t, chain, srv), func() {})
+			answer, err := readChat(t.Context(), openAIClient(t, &chain, srv), func() {})
 
 			require.Error(t, err)
 			assert.Equal(t, "one ", answer)
@@ -183,7 +183,7 @@ func TestOpenAIStreamThatIsStoppedNeverLooksComplete(t *testing.T) {
 		"by the caller": {chain: keel.ForSDK(), cancel: true, want: context.Canceled},
 	} {
 		t.Run(name, func(t *testing.T) {
-			client := openAIClientOf(t, c.chain, httptestutil.Config{TLS: true}.NewServer(t, streamWord("one ", endPolitely)))
+			client := openAIClient(t, &c.chain, tlsServer(t, streamWord("one ", endPolitely)))
 			var wg sync.WaitGroup
 			for range streams {
 				wg.Go(func() {

@@ -11,17 +11,17 @@ import (
 	"sync"
 	"time"
 
-	"connectrpc.com/connect"
+	"connectrpc.com/connect/v2"
+	"connectrpc.com/connect/v2/connecthttp"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/coder/websocket"
 	"github.com/google/go-github/v93/github"
-	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
-	"github.com/stripe/stripe-go/v85"
+	"github.com/openai/openai-go/v4"
+	"github.com/openai/openai-go/v4/option"
+	"github.com/stripe/stripe-go/v87"
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/keel/keel"
 	"github.com/keel/keel/reauth"
@@ -40,8 +40,8 @@ func newS3(chain keel.Chain, options s3.Options) (*s3.Client, error) {
 	return s3.New(options), nil
 }
 
-func newOpenAI(chain keel.Chain, options ...option.RequestOption) (openai.Client, error) {
-	client, err := chain.Client()
+func newOpenAI(chain keel.Chain, base http.RoundTripper, options ...option.RequestOption) (openai.Client, error) {
+	client, err := chain.WrapClient(&http.Client{Transport: base}) // a nil base means keel.NewTransport
 	if err != nil {
 		return openai.Client{}, err
 	}
@@ -97,15 +97,12 @@ func withRefreshToken(origin string, config *oauth2.Config, refreshToken string)
 	})
 }
 
-// text is the message of the connect service in these tests.
-type text = wrapperspb.StringValue
-
-func newConnect(chain keel.Chain, base http.RoundTripper, url string, options ...connect.ClientOption) (*connect.Client[text, text], error) {
+func newConnect(chain keel.Chain, base http.RoundTripper, url string, options ...connecthttp.Option) (*connect.Client, error) {
 	client, err := chain.WrapClient(&http.Client{Transport: base})
 	if err != nil {
 		return nil, err
 	}
-	return connect.NewClient[text, text](client, url, options...), nil
+	return connect.NewClient(connecthttp.NewTransport(client, url, options...)), nil
 }
 
 func dialWebSocket(ctx context.Context, chain keel.Chain, url string) (*websocket.Conn, *http.Response, error) {

@@ -57,7 +57,7 @@ func TestOtelhttpInsideGivesASpanPerAttempt(t *testing.T) {
 			assert.Equal(t, int64(i+1), valueOf(events[i].Attributes, "keel.attempt").AsInt64())
 			assert.InDelta(t, 0.001, valueOf(events[i].Attributes, "keel.duration").AsFloat64(), 1e-9)
 			for _, attr := range events[i].Attributes {
-				assert.NotContains(t, attr.Value.Emit(), "secret")
+				assert.NotContains(t, attr.Value.String(), "secret")
 			}
 		}
 		assert.NotEmpty(t, valueOf(events[0].Attributes, "keel.error").AsString())

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -33,7 +34,7 @@ func (f *fleet) guards(n int, breakFor time.Duration) (all []*guard) {
 		require.NoError(f.t, g.get(api))
 		all = append(all, g)
 	}
-	pass(0)
+	synctest.Sleep(0)
 	return all
 }
 
@@ -51,7 +52,7 @@ func keepCalling(d time.Duration, guards ...*guard) {
 		for _, g := range guards {
 			_ = g.get(api)
 		}
-		pass(100 * ms)
+		synctest.Sleep(100 * ms)
 	}
 }
 
@@ -63,7 +64,7 @@ func TestTwoMembersOpenTheFleetAndOneDoesNot(t *testing.T) {
 		assert.Equal(t, keel.Closed, g[2].state())
 
 		g[1].trip()
-		pass(500 * ms)
+		synctest.Sleep(500 * ms)
 		assert.Equal(t, []string{"fleet"}, g[2].events.Reasons(keel.CircuitChanged))
 		err := g[2].get(api)
 		require.ErrorIs(t, err, keel.ErrCircuitOpen)
@@ -82,12 +83,12 @@ func TestIdleAndNewMembersCatchUp(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inFleet(t, func(t *testing.T, f *fleet) {
 				g := f.guards(3, time.Minute)
-				pass(10 * sec)
+				synctest.Sleep(10 * sec)
 				cause(g)
-				pass(10 * sec)
+				synctest.Sleep(10 * sec)
 				for _, late := range []*guard{g[2], f.guard("", time.Minute)} {
 					require.NoError(t, late.get("https://well.test/"))
-					pass(ms)
+					synctest.Sleep(ms)
 					assert.ErrorIs(t, late.get(api), keel.ErrCircuitOpen)
 				}
 			})
@@ -103,7 +104,7 @@ func TestFollowersDoNotVote(t *testing.T) {
 		}
 		g[0].trip()
 		g[1].trip()
-		pass(500 * ms)
+		synctest.Sleep(500 * ms)
 		keepCalling(3*sec, g...)
 		g[0].host.answer(http.StatusOK)
 		keepCalling(2*sec, g...)
@@ -118,7 +119,7 @@ func TestTheFleetRecoversWithItsHost(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		g, late := f.guards(3, 10*sec), f.guard("", time.Hour)
 		g[0].trip()
-		pass(4 * sec)
+		synctest.Sleep(4 * sec)
 		g[1].trip()
 		keepCalling(5*sec, g[0], g[1], g[2], late)
 		require.Equal(t, keel.Open, late.state())
@@ -173,7 +174,7 @@ func TestAnOutageSpreadsRightAfterAFlush(t *testing.T) {
 		f.flush()
 		g[0].trip()
 		g[1].trip()
-		pass(500 * ms)
+		synctest.Sleep(500 * ms)
 		assert.Equal(t, keel.Open, g[2].state())
 	})
 }
@@ -181,12 +182,12 @@ func TestAnOutageSpreadsRightAfterAFlush(t *testing.T) {
 func TestExchangesIgnoreHealthyHostsAndEndWhenIdle(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		g := f.guard("", sec)
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.Zero(t, g.trips.Load())
 		for i := range 2000 {
 			require.NoError(t, g.get(fmt.Sprintf("https://host%d.test/", i)))
 		}
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.InDelta(t, 21, g.trips.Load(), 1)
 		stored := dump(t, f.admin)
 		assert.Len(t, stored, 1)
@@ -204,7 +205,7 @@ func TestManyHostsInTroubleAreAllShared(t *testing.T) {
 				require.NoError(t, voter.get(fmt.Sprintf("https://host%d.test/", i%hosts)))
 			}
 		}
-		pass(800 * ms)
+		synctest.Sleep(800 * ms)
 		for i := range hosts {
 			require.ErrorIs(t, g[2].get(fmt.Sprintf("https://host%d.test/", i)), keel.ErrCircuitOpen)
 		}
@@ -220,28 +221,28 @@ func TestTheOldPointerControlsTheFleetAfterAnUpdate(t *testing.T) {
 		require.NoError(t, err)
 		m := &member{transport: registry}
 		m.timed(t)
-		pass(0)
+		synctest.Sleep(0)
 
 		second, secondWire := f.store()
 		require.NoError(t, registry.Update(keel.Routes{"*": keel.NewChain(&keel.Breaker{ConsecutiveFailures: 1, Store: second})}))
 		firstWire.cut.Store(true)
 		old.Isolate(api)
-		pass(300 * ms)
+		synctest.Sleep(300 * ms)
 		assert.Equal(t, keel.Isolated, g[0].state())
 		g[0].Reset(api)
-		pass(300 * ms)
+		synctest.Sleep(300 * ms)
 		assert.Equal(t, keel.Closed, old.States()[apiOrigin])
 
 		f.host.answer(http.StatusBadGateway)
 		m.timed(t)
 		g[0].trip()
-		pass(500 * ms)
+		synctest.Sleep(500 * ms)
 		assert.Equal(t, keel.Open, g[1].state())
 
 		require.NoError(t, registry.Update(keel.Routes{"*": keel.NewChain(&keel.Breaker{})}))
 		trips := secondWire.trips.Load()
 		old.Isolate()
-		pass(sec)
+		synctest.Sleep(sec)
 		assert.Equal(t, trips, secondWire.trips.Load())
 	})
 }

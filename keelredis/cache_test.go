@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -20,7 +21,7 @@ func TestMembersShareEntriesByCredentialAndDropThemTogether(t *testing.T) {
 		}
 		a, b := caching(), caching()
 		ask := func(m *member, method, user string) string {
-			defer pass(ms)
+			defer synctest.Sleep(ms)
 			body, err := m.do(t.Context(), method, api, "Authorization", user)
 			require.NoError(t, err)
 			return body
@@ -34,7 +35,7 @@ func TestMembersShareEntriesByCredentialAndDropThemTogether(t *testing.T) {
 		assert.Equal(t, "answer 4", ask(b, http.MethodGet, "alice"))
 		assert.Equal(t, "answer 4", ask(a, http.MethodGet, "alice"))
 		assert.Equal(t, "answer 5", ask(a, http.MethodGet, "bob"))
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.Equal(t, "answer 6", ask(b, http.MethodGet, "bob"))
 	})
 }
@@ -47,7 +48,7 @@ func TestAnEntryFetchedAcrossADropIsIgnored(t *testing.T) {
 			resources[i] = strconv.Itoa(i)
 		}
 		require.NoError(t, store.DropEntries(t.Context(), resources...))
-		pass(sec)
+		synctest.Sleep(sec)
 		for resource, elapsed := range map[string]time.Duration{"0": 2 * sec, "299": 2 * sec, "1": 999 * ms} {
 			entry := cache.Entry{Resource: resource, Variant: "a", Value: []byte("x \x00\xff"), TTL: time.Hour, Elapsed: elapsed}
 			require.NoError(t, store.SetEntry(t.Context(), entry))

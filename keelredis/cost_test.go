@@ -3,6 +3,7 @@ package keelredis_test
 import (
 	"net/http"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -35,7 +36,7 @@ func TestAStoreAddsNothingToAHealthyCallThroughABreaker(t *testing.T) {
 		store, w := f.store()
 		shared, alone := healthyCall(t, &keel.Breaker{Store: store}), healthyCall(t, &keel.Breaker{})
 		shared()
-		pass(0)
+		synctest.Sleep(0)
 		trips := w.trips.Load()
 		assert.Equal(t, testing.AllocsPerRun(1000, alone), testing.AllocsPerRun(1000, shared))
 		assert.Equal(t, trips, w.trips.Load())

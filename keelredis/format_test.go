@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -35,7 +36,7 @@ func TestFormatVersion1(t *testing.T) {
 		breaker := &keel.Breaker{Name: "payments", ConsecutiveFailures: 1, Store: store}
 		newMember(t, nil, &f.host, &keel.RateLimit{Name: "payments", PerSecond: 0.5, Burst: 5, FollowServer: true, Store: store}, breaker).
 			timed(t, "Authorization", "alice")
-		pass(300 * ms)
+		synctest.Sleep(300 * ms)
 		breaker.Isolate("https://isolated.test")
 		breaker.Reset("https://reset.test")
 
@@ -66,7 +67,7 @@ func TestKeysExpireAndShowNothingOfARequest(t *testing.T) {
 		require.NoError(t, m.get(api+"s3cret?key=s3cret", "Authorization", "s3cret"))
 		f.host.answer(http.StatusServiceUnavailable, "Retry-After", "30")
 		require.NoError(t, m.get(api+"?key=s3cret", "Authorization", "s3cret"))
-		pass(sec)
+		synctest.Sleep(sec)
 
 		lasting := func() (keys []string) {
 			stored := dump(t, f.admin)

@@ -48,7 +48,7 @@ func onServer(t *testing.T, s *server, test func(t *testing.T, f *fleet)) {
 		f.admin = f.connect()
 		f.flush()
 		test(t, f)
-		pass(10 * ms) // for round trips that nobody awaits
+		synctest.Sleep(10 * ms) // for round trips that nobody awaits
 	})
 }
 
@@ -59,12 +59,6 @@ func (f *fleet) connect() *redis.Client {
 }
 
 func (f *fleet) flush() { require.NoError(f.t, f.admin.FlushAll(context.Background()).Err()) }
-
-// pass lets time go by, and all that falls due in it happen.
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
 
 // A wire is one member's way to Redis.
 type wire struct {

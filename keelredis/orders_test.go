@@ -3,6 +3,7 @@ package keelredis_test
 import (
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -16,7 +17,7 @@ import (
 func (f *fleet) newcomerSees() keel.State {
 	g := f.guard("", time.Minute)
 	_ = g.get(api)
-	pass(ms)
+	synctest.Sleep(ms)
 	return g.state()
 }
 
@@ -27,7 +28,7 @@ func TestAnOperatorsToolNeedsNoCallsAndMayExitAtOnce(t *testing.T) {
 			store, w := f.store()
 			command(&keel.Breaker{Store: store}, keys...)
 			w.cut.Store(true)
-			pass(250 * ms)
+			synctest.Sleep(250 * ms)
 			return g.state()
 		}
 		isolate, reset := (*keel.Breaker).Isolate, (*keel.Breaker).Reset
@@ -46,12 +47,12 @@ func TestResetEndsAnOutageOnceAndNotTheNext(t *testing.T) {
 				g := f.guards(3, time.Hour)
 				g[0].trip()
 				g[1].trip()
-				pass(10 * sec) // the voters are idle, and cannot withdraw
+				synctest.Sleep(10 * sec) // the voters are idle, and cannot withdraw
 				g[2].Reset(keys...)
 				assert.Equal(t, keel.Closed, f.newcomerSees())
 				for _, each := range g {
 					each.state()
-					pass(sec)
+					synctest.Sleep(sec)
 					assert.Equal(t, keel.Closed, each.state())
 				}
 
@@ -59,10 +60,10 @@ func TestResetEndsAnOutageOnceAndNotTheNext(t *testing.T) {
 				late.cut.Store(true)
 				late.trip()
 				late.cut.Store(false)
-				pass(sec)
+				synctest.Sleep(sec)
 				assert.Equal(t, keel.Open, late.state(), "the reset came before it started")
 				g[0].trip()
-				pass(sec)
+				synctest.Sleep(sec)
 				assert.Equal(t, keel.Open, g[2].state())
 			})
 		})
@@ -74,9 +75,9 @@ func TestASecondResetCountsToo(t *testing.T) {
 		g := f.guards(2, time.Hour)
 		for range 2 {
 			g[0].trip()
-			pass(sec)
+			synctest.Sleep(sec)
 			g[1].Reset(api)
-			pass(sec)
+			synctest.Sleep(sec)
 			require.Equal(t, keel.Closed, g[0].state())
 		}
 	})
@@ -88,13 +89,13 @@ func TestAnOrderGivenWhileRedisIsAwayKeepsItsPlaceInTime(t *testing.T) {
 		g[0].cut.Store(true)
 		g[0].Isolate(api, "https://other.test")
 		assert.Equal(t, keel.Isolated, g[0].state())
-		pass(10 * sec)
+		synctest.Sleep(10 * sec)
 		g[1].Reset(api)
-		pass(10 * sec)
+		synctest.Sleep(10 * sec)
 
 		g[0].cut.Store(false)
 		g[1].state()
-		pass(sec)
+		synctest.Sleep(sec)
 		for _, each := range g {
 			assert.NoError(t, each.get(api))
 			assert.ErrorIs(t, each.get("https://other.test"), keel.ErrCircuitOpen)
@@ -112,7 +113,7 @@ func TestAnOrderThatArrivesLateDoesNotUndoTheNext(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, view.Orders, 1)
 		g.Reset()
-		pass(sec)
+		synctest.Sleep(sec)
 		_, err = store.ExchangeCircuits(t.Context(), keel.CircuitReport{Member: "m", Orders: view.Orders})
 		require.NoError(t, err)
 		assert.Equal(t, keel.Closed, f.newcomerSees())
@@ -124,9 +125,9 @@ func TestAFlushLosesNoIsolation(t *testing.T) {
 		g := f.guards(2, time.Minute)
 		g[0].Isolate(api)
 		g[0].cut.Store(true)
-		pass(20 * sec)
+		synctest.Sleep(20 * sec)
 		f.flush()
-		pass(sec)
+		synctest.Sleep(sec)
 		assert.Equal(t, keel.Isolated, g[1].state())
 		assert.Equal(t, keel.Isolated, f.newcomerSees())
 	})
@@ -136,12 +137,12 @@ func TestAMemberThatMissedAResetDoesNotUndoIt(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		g := f.guards(2, time.Minute)
 		g[0].Isolate(api)
-		pass(sec)
+		synctest.Sleep(sec)
 		g[1].cut.Store(true)
 		g[0].Reset(api)
 		f.flush()
 		g[1].cut.Store(false)
-		pass(sec)
+		synctest.Sleep(sec)
 		assert.Equal(t, keel.Closed, g[1].state())
 		assert.Equal(t, keel.Closed, f.newcomerSees())
 	})
@@ -152,11 +153,11 @@ func TestAMemberThatHasSleptTakesTheStoresWord(t *testing.T) {
 		g := f.guards(1, time.Minute)[0]
 		g.Isolate(api)
 		g.cut.Store(true)
-		pass(2 * time.Hour)
+		synctest.Sleep(2 * time.Hour)
 		f.flush() // and with it any reset
 		g.cut.Store(false)
 		g.state()
-		pass(sec)
+		synctest.Sleep(sec)
 		assert.Equal(t, keel.Closed, g.state())
 		assert.Equal(t, keel.Closed, f.newcomerSees())
 	})
@@ -185,7 +186,7 @@ func TestAHookMayGiveOrders(t *testing.T) {
 		newMember(t, nil, &f.host, breaker).timed(t)
 		g[0].trip()
 		g[1].trip()
-		pass(sec)
+		synctest.Sleep(sec)
 		assert.Equal(t, keel.Isolated, g[0].state())
 	})
 }
@@ -217,12 +218,12 @@ func TestMembersAgreeOnTheLastOrders(t *testing.T) {
 				default:
 					m.cut.Store(!m.cut.Load())
 				}
-				pass(110 * ms)
+				synctest.Sleep(110 * ms)
 			}
 			for _, m := range g {
 				m.cut.Store(false)
 			}
-			pass(sec)
+			synctest.Sleep(sec)
 			alone := newMember(t, nil, &f.host, model)
 			for _, m := range g {
 				for _, url := range urls {

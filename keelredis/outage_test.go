@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -136,7 +137,7 @@ func TestACallerWhoLeavesSaysNothingAboutRedis(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), ms)
 			defer cancel()
 			_, err := store.GetEntry(ctx, "a", "b")
-			pass(sec)
+			synctest.Sleep(sec)
 			return err
 		}
 		w.latency.Store(int64(30 * ms))
@@ -150,7 +151,7 @@ func TestACallerWhoLeavesSaysNothingAboutRedis(t *testing.T) {
 		_, err = store.GetEntry(t.Context(), "a", "b")
 		require.ErrorContains(t, err, "no answer in time")
 		assert.Zero(t, time.Since(began))
-		pass(sec)
+		synctest.Sleep(sec)
 	})
 }
 

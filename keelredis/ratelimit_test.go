@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -97,7 +98,7 @@ func TestCallsThatGiveUpCostNothing(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		a, b := f.limited(&keel.RateLimit{PerSecond: 1}), f.limited(&keel.RateLimit{PerSecond: 1})
 		assert.Equal(t, []int{1}, press(t, 300*ms, []*member{a}, 20))
-		pass(0)
+		synctest.Sleep(0)
 
 		before := a.trips.Load()
 		for range 100 {
@@ -118,9 +119,9 @@ func TestATokenIsNotReturnedFromUnderAnother(t *testing.T) {
 		a, b := f.limited(&keel.RateLimit{PerSecond: 1}), f.limited(&keel.RateLimit{PerSecond: 1})
 		var wg sync.WaitGroup
 		wg.Go(func() { press(t, 300*ms, []*member{a}, 1) })
-		pass(100 * ms)
+		synctest.Sleep(100 * ms)
 		wg.Go(func() { assert.InDelta(t, 1900*ms, b.timed(t), float64(ms)) })
-		pass(400 * ms)
+		synctest.Sleep(400 * ms)
 		assert.InDelta(t, 2500*ms, a.timed(t), float64(ms))
 		wg.Wait()
 	})
@@ -178,12 +179,12 @@ func TestOneCallWaitsForASlowRedisAndLaterOnesDoNot(t *testing.T) {
 		assert.LessOrEqual(t, m.timed(t), 50*ms)
 		for range 100 {
 			assert.Zero(t, m.timed(t))
-			pass(50 * ms)
+			synctest.Sleep(50 * ms)
 		}
 		m.latency.Store(0)
-		pass(4 * sec)
+		synctest.Sleep(4 * sec)
 		assert.Equal(t, 1, m.events.Count(keel.StoreRecovered))
-		pass(10 * sec)
+		synctest.Sleep(10 * sec)
 	})
 }
 
@@ -195,7 +196,7 @@ func TestAnImpatientCallerOutlivesASlowRedisAndDoesNotCondemnIt(t *testing.T) {
 		defer cancel()
 		_, err := m.do(ctx, http.MethodGet, api)
 		require.NoError(t, err)
-		pass(sec)
+		synctest.Sleep(sec)
 		assert.Equal(t, 30*ms, m.timed(t))
 		assert.Zero(t, m.events.Count(keel.StoreFailed))
 	})
@@ -219,7 +220,7 @@ func TestImpatientCallersGoAheadOnlyWithinTheMembersShare(t *testing.T) {
 		}
 		wg.Wait()
 		assert.ElementsMatch(t, []time.Duration{25 * ms, 30 * ms}, took)
-		pass(sec) // the spare token goes back
+		synctest.Sleep(sec) // the spare token goes back
 	})
 }
 
@@ -227,7 +228,7 @@ func TestAMemberThatWasIdleDoesNotSuspectAFlush(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
 		m := f.limited(&keel.RateLimit{PerSecond: 10})
 		for _, idle := range []time.Duration{0, 10 * sec, 31 * sec, 50 * sec, time.Hour} {
-			pass(idle)
+			synctest.Sleep(idle)
 			m.timed(t)
 		}
 		assert.Zero(t, m.events.Count(keel.StoreFailed))
@@ -257,9 +258,9 @@ func TestAPauseReachesAllWithTheSameCredential(t *testing.T) {
 				f.host.answer(http.StatusTooManyRequests, "Retry-After", "10")
 				asked.timed(t, alice...)
 				f.host.answer(http.StatusOK)
-				pass(sec)
+				synctest.Sleep(sec)
 				f.flush() // the member who was asked says it again
-				pass(sec)
+				synctest.Sleep(sec)
 
 				assert.Zero(t, busy.timed(t, "Authorization", "bob"))
 				assert.Zero(t, follower("other").timed(t, alice...))
@@ -298,11 +299,11 @@ func TestAPauseThatGrowsIsSharedAgain(t *testing.T) {
 		})
 		asked := newMember(t, w, &f.host, &keel.RateLimit{FollowServer: true, Store: store}, slowly)
 		go asked.do(t.Context(), http.MethodPost, api) //nolint:errcheck // only its answer's header matters
-		pass(0)
+		synctest.Sleep(0)
 		f.host.answer(http.StatusTooManyRequests, "Retry-After", "5")
 		asked.timed(t)
 		f.host.answer(http.StatusTooManyRequests, "Retry-After", "20")
-		pass(3 * sec)
+		synctest.Sleep(3 * sec)
 
 		f.host.answer(http.StatusOK)
 		assert.InDelta(t, 19*sec, f.limited(&keel.RateLimit{FollowServer: true}).timed(t), float64(ms))
@@ -333,7 +334,7 @@ func TestARateLimitGoesOnSharingAfterAnUpdate(t *testing.T) {
 		m.timed(t)
 		require.NoError(t, registry.Update(routes(4)))
 		assert.InDelta(t, 250*ms, m.timed(t), float64(ms))
-		pass(sec)
+		synctest.Sleep(sec)
 		assert.Equal(t, &keel.RateStatus{PerSecond: 4, Available: 1}, registry.Status()[0].Keys[0].Rate)
 	})
 }

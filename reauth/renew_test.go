@@ -194,8 +194,7 @@ func TestTheRenewalIsBoundedEvenIfTokenIgnoresItsContext(t *testing.T) {
 
 		time.Sleep(time.Second)
 		assert.Equal(t, "t2", a.get())
-		time.Sleep(time.Hour)
-		synctest.Wait()
+		synctest.Sleep(time.Hour)
 		assert.Equal(t, "t2", a.get(), "the late result is dropped")
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"net/http"
-	"reflect"
 	"sync/atomic"
 )
 
@@ -82,9 +81,7 @@ func Streams(resp *http.Response) bool {
 		resp.Body = http.NoBody
 		return false
 	}
-	// Before Go 1.27 an HTTP/2 stream that ends with its headers has an empty
-	// struct of its own for a body. A length of 0 does not tell: trailers may follow.
-	return resp.ProtoMajor != 2 || resp.ContentLength != 0 || reflect.TypeOf(resp.Body).Size() != 0
+	return true
 }
 
 // A body is the one wrapper around a response body that all layers share.

@@ -49,7 +49,7 @@ func (b *book) give(id string, isolate bool) {
 	if id == all || b.orders == nil {
 		b.orders = map[string]*order{}
 	}
-	b.orders[id] = &order{Order: Order{Isolate: isolate}, given: mono.Now(), owed: true}
+	b.orders[id] = &order{Isolate: isolate, given: mono.Now(), owed: true}
 }
 
 func (b *book) allIsolated() bool { return b.orders[all] != nil && b.orders[all].Isolate }

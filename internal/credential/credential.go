@@ -45,16 +45,16 @@ func userinfo(req *http.Request) string {
 // Tenant digests what a server would count req's quota by. Unlike Of, it leaves
 // out what changes from call to call, and looks for API keys in the query.
 func Tenant(req *http.Request) Print {
-	var keys string
+	var keys strings.Builder
 	if req.URL != nil {
 		for pair := range strings.SplitSeq(req.URL.RawQuery, "&") {
 			switch name, _, _ := strings.Cut(pair, "="); strings.ToLower(name) {
 			case "key", "apikey", "api_key", "api-key", "token", "access_token":
-				keys += pair + "&"
+				keys.WriteString(pair + "&")
 			}
 		}
 	}
-	return digest(req, keys, func(name, value string) (string, bool) {
+	return digest(req, keys.String(), func(name, value string) (string, bool) {
 		if strings.HasPrefix(value, "AWS4-") { // "AWS4-HMAC-SHA256 Credential=KEY/date/..., Signature=..."
 			value, _, _ = strings.Cut(value, "/")
 		}

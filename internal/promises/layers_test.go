@@ -85,7 +85,7 @@ func drawRetry(t *rapid.T) layer {
 		r.MaxAttempts, r.Delay = keel.Unlimited, time.Second
 		return layer{build: fixed(r), endless: true, opaque: true}
 	}
-	return layer{build: fixed(r), limits: limits{attempts: r.MaxAttempts, retries: true}, polls: r.When != nil}
+	return layer{build: fixed(r), attempts: r.MaxAttempts, retries: true, polls: r.When != nil}
 }
 
 func drawHedge(t *rapid.T) layer {
@@ -93,7 +93,7 @@ func drawHedge(t *rapid.T) layer {
 	if sometimes(t) {
 		h.Idempotent = func(req *http.Request) bool { return req.Method == http.MethodPut }
 	}
-	return layer{build: fixed(h), limits: limits{attempts: h.MaxAttempts}}
+	return layer{build: fixed(h), attempts: h.MaxAttempts}
 }
 
 func drawTimeout(t *rapid.T) layer {
@@ -104,12 +104,12 @@ func drawTimeout(t *rapid.T) layer {
 	if o.Headers == 0 && o.Idle == 0 && o.Total == 0 {
 		o.Total = 500 * ms
 	}
-	return layer{build: fixed(o), limits: limits{total: o.Total}}
+	return layer{build: fixed(o), total: o.Total}
 }
 
 func drawBulkhead(t *rapid.T) layer {
 	b := &keel.Bulkhead{Limit: pick(t, 1, 2, 5), Queue: pick(t, 0, 2, 50), MaxWait: pick(t, 0, 200*ms), Adaptive: sometimes(t)}
-	return layer{build: fixed(b), limits: limits{inFlight: b.Limit}}
+	return layer{build: fixed(b), inFlight: b.Limit}
 }
 
 func drawRateLimit(t *rapid.T) layer {
@@ -124,7 +124,7 @@ func drawRateLimit(t *rapid.T) layer {
 			return r
 		}}
 	}
-	return layer{build: fixed(r), limits: limits{perSecond: r.PerSecond, burst: r.Burst}}
+	return layer{build: fixed(r), perSecond: r.PerSecond, burst: r.Burst}
 }
 
 func drawBreaker(t *rapid.T) layer {

@@ -122,7 +122,7 @@ func TestEachCheckCanFail(t *testing.T) {
 		{"a slot too many", get(claiming(limits{inFlight: 2}, &keel.Bulkhead{Limit: 3})), slotLimit, "3 calls"},
 		{"a faster rate", get(claiming(limits{perSecond: 2, burst: 1}, &keel.RateLimit{PerSecond: 2.1, Burst: 1})), rateLimit, "2 calls"},
 		{"an attempt too many", plain(http.MethodGet, 503, claiming(limits{attempts: 4}, &keel.Retry{})), attemptLimit, "5 of 4"},
-		{"requests beyond the sum", plain(http.MethodGet, 503, layer{build: fixed(&keel.Retry{}), limits: limits{attempts: 4}}), noMultiplying, "sent 5"},
+		{"requests beyond the sum", plain(http.MethodGet, 503, layer{build: fixed(&keel.Retry{}), attempts: 4}), noMultiplying, "sent 5"},
 		{"a telling error", get(middleware(func(req *http.Request, _ http.RoundTripper) (*http.Response, error) {
 			return nil, errors.New(req.URL.RawQuery)
 		})), secretsKept, "an error shows"},

@@ -95,8 +95,7 @@ func (w *world) run(s *scenario) {
 	for _, c := range w.calls {
 		go w.make(c, registry)
 	}
-	time.Sleep(settling)
-	synctest.Wait()
+	synctest.Sleep(settling)
 
 	w.checkCalls(s.layers)
 	w.checkStatus(registry.Status())

@@ -4,23 +4,18 @@ package schedule
 import (
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 )
 
 // A Backoff yields waits that grow, each varied by up to 25%. It is not safe for concurrent use.
-type Backoff struct{ waits *backoff.ExponentialBackOff }
+type Backoff struct{ waits backoff.ExponentialBackOff }
 
 // New returns a Backoff whose waits start at first and never pass longest.
+// Both must be positive.
 func New(first time.Duration, multiplier float64, longest time.Duration) *Backoff {
-	const noOverflow = 100 * 365 * 24 * time.Hour // the library's jitter can overflow
-	longest = min(longest, noOverflow)
-	return &Backoff{backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(min(first, longest)),
-		backoff.WithMultiplier(multiplier),
-		backoff.WithMaxInterval(longest),
-		backoff.WithRandomizationFactor(0.25),
-		backoff.WithMaxElapsedTime(0),
-	)}
+	return &Backoff{backoff.ExponentialBackOff{
+		InitialInterval: first, Multiplier: multiplier, MaxInterval: longest, RandomizationFactor: 0.25,
+	}}
 }
 
 // Next returns the next wait.
