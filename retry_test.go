@@ -475,3 +475,20 @@ func TestRetryOverAHoldIsStillBudgetedWhileTheCircuitStaysClosed(t *testing.T) {
 		assert.Equal(t, []string{"budget"}, events.Reasons(keel.RetryDeclined))
 	})
 }
+
+// The handler keeps its connection alive, so a Close during the Read would stop the bubble's clock.
+func TestStandardGivesUpOnAStalledFailureByItsContext(t *testing.T) {
+	sim.EachProtocolInMemory(t, func(t *testing.T, cfg sim.Config) {
+		stalls := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			assert.NoError(t, http.NewResponseController(w).Flush())
+			<-req.Context().Done()
+		})
+		server := cfg.NewServer(t, stalls, sim.OK("back"))
+
+		got := get(over(t, server.Transport(), keel.Standard()), server.URL)
+
+		assert.Equal(t, "back", got.body)
+		assert.Equal(t, 250*ms, got.took)
+	})
+}

@@ -56,6 +56,11 @@ func (b *recording) closeSource() {
 	}
 }
 
+// closeAfterFlight is for a source whose Read may not end with its context.
+func (b *recording) closeAfterFlight() {
+	context.AfterFunc(b.flight, func() { time.AfterFunc(call.Grace, b.closeSource) })
+}
+
 func (b *recording) show(data []byte) {
 	b.mu.Lock()
 	b.data = data
@@ -154,7 +159,7 @@ func (b *recording) abandon() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
-	context.AfterFunc(b.flight, b.closeSource)
+	b.closeAfterFlight()
 }
 
 // Close gives the fetch a moment to finish: a JSON decoder stops just short of EOF.
@@ -169,7 +174,7 @@ func (b *recording) Close() error {
 	case finished:
 		b.closeSource()
 	default:
-		context.AfterFunc(b.flight, b.closeSource)
+		b.closeAfterFlight()
 		b.linger()
 	}
 	return nil

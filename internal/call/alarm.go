@@ -4,7 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/keel/keel/internal/later"
 	"github.com/keel/keel/internal/mono"
 )
 
@@ -87,7 +86,7 @@ func (a *alarm) fire() {
 	if w.end(how) {
 		w.body.abandon()
 		if how == expired && Limit(w.waiting.Load()) != Headers {
-			time.AfterFunc(later.Delay, w.interrupt)
+			time.AfterFunc(Grace, w.interrupt)
 		}
 		w.upload.Abort() // HTTP/1 does not return while a Read of the upload blocks
 	}

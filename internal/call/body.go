@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"sync/atomic"
+	"time"
 )
 
 // A Releaser gives back what a response holds. It is called once, with the
@@ -149,6 +150,23 @@ func (b *body) abandon() {
 			h.abandon()
 		}
 	}
+}
+
+// Grace is how long a Read gets to end with its context before Close interrupts it.
+// A Close during a Read has net/http wait on a mutex to drain an HTTP/1.1 body,
+// which holds the connection, and stops the clock of a synctest bubble for good.
+const Grace = 10 * time.Millisecond
+
+// Cancel ends the context of a response's body, as Close would, and reports false
+// if the body has none of its own. It must still be closed.
+func Cancel(src io.ReadCloser) bool {
+	b, shared := src.(*body)
+	if !shared || b.watch == nil {
+		return false
+	}
+	b.closed.Store(true)
+	b.watch.finish()
+	return true
 }
 
 // Unread returns src with head put back before it. It keeps a shared wrapper on

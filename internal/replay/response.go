@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/keel/keel/internal/call"
@@ -46,16 +47,24 @@ func drain(dst io.Writer, resp *http.Response, patience time.Duration) error {
 		_ = body.Close()
 		return io.EOF
 	}
-	timer := time.AfterFunc(patience, func() { _ = body.Close() })
-	inTime := false
-	defer func() {
-		if inTime || timer.Stop() {
+	var closed atomic.Bool
+	closeBody := func() {
+		if !closed.Swap(true) {
 			_ = body.Close()
 		}
-	}()
-	n, err := io.Copy(dst, io.LimitReader(body, KeepBytes+1))
-	switch inTime = timer.Stop(); {
-	case !inTime:
+	}
+	defer closeBody()
+	timer := time.AfterFunc(patience, func() {
+		if call.Cancel(body) {
+			time.AfterFunc(call.Grace, closeBody)
+		} else {
+			closeBody()
+		}
+	})
+	defer timer.Stop()
+
+	switch n, err := io.Copy(dst, io.LimitReader(body, KeepBytes+1)); {
+	case !timer.Stop():
 		return fmt.Errorf("%w: it took over %v", errNotKept, patience)
 	case n > KeepBytes:
 		return fmt.Errorf("%w: it is over %d KiB", errNotKept, KeepBytes>>10)
